@@ -28,20 +28,20 @@ class Cells:
     form: Form = "numbers"  # of time stamps
 
 
-@dataclass(frozen=True)
 class Column:
-    table: Table
-    position: int
-    raw: Any  # an array or a polars Series
+    def __init__(self, table: Table, position: int, raw: Any) -> None:
+        """`raw` is a polars Series, or anything that NumPy makes an array of."""
+        nested = _is_series(raw) and raw.dtype.is_nested()
+        self.table, self.position, self.raw = table, position, raw.to_list() if nested else raw
 
     def numbers(self) -> Cells:
-        data = self._data()
+        data = self._data("biuf")
         if isinstance(data, np.ndarray):
             return Cells(data.astype(float, copy=False))
         if data.dtype.is_temporal():
             raise self.error("holds dates, where the spec needs numbers")
         if not data.dtype.is_numeric():
-            data = self._parse(data, "a number", truths=True)
+            data = self._parse(data, "a number", _TRUTHS)
         return Cells(data.cast(float).to_numpy(), data.is_null().to_numpy())
 
     def truths(self) -> Cells:
@@ -56,56 +56,44 @@ class Column:
 
     def texts(self, codes: dict[str, int]) -> Cells:
         """Each text as its code. New texts are added to `codes`."""
-        import polars as pl
-
-        shape = (-1,) if isinstance(self.raw, pl.Series) else np.shape(self.raw)
-        text = _clean(self.raw if isinstance(self.raw, pl.Series) else _as_text(np.asarray(self.raw)))
-        text = text.str.normalize("NFC").replace("", None)
+        raw = self.raw if _is_series(self.raw) else np.asarray(self.raw, object)
+        text = _stripped(_as_text(raw)).str.normalize("NFC").replace("", None)
         self._refuse(text.str.contains("\ufffd"), text, "is not UTF-8; save the file in that encoding")
-        found = text.drop_nulls().unique(maintain_order=True).to_list()
-        known = [codes.setdefault(each, len(codes)) for each in found]
-        values = text.replace_strict(found, known, default=None, return_dtype=pl.Float64)
-        return Cells(values.to_numpy().reshape(shape))
+        found = text.drop_nulls().unique(maintain_order=True)
+        known = {each: codes.setdefault(each, len(codes)) for each in found}
+        return Cells(text.replace_strict(known, default=None).cast(float).to_numpy().reshape(raw.shape))
 
     def stamps(self) -> Cells:
         """Whole numbers and dates stay in int64, since a float cannot hold nanoseconds since 1970."""
-        data = self._data(times=True)
-        if isinstance(data, np.ndarray):
-            if data.dtype.kind in "mM":
-                form: Form = "durations" if data.dtype.kind == "m" else "local dates"
-                return Cells(data.astype(f"{data.dtype.kind}8[ns]").view(np.int64), np.isnat(data), form)
-            return Cells(data.astype(np.int64, copy=False) if data.dtype.kind in "biu" else data)
-        import polars as pl
+        data, zoned = self._data("biufmM"), False
+        if not isinstance(data, np.ndarray):
+            import polars as pl
 
-        if data.dtype == pl.String:
-            data = self._parse_stamps(data)
-        empty, dated = data.is_null().to_numpy(), data.dtype.is_temporal()
-        form = (
-            "UTC dates" if getattr(data.dtype, "time_zone", None) else "local dates" if dated else "numbers"
-        )
-        if data.dtype in (pl.Time, pl.Duration):
-            form = "durations"
-        if dated and data.dtype != pl.Time:
-            data = data.cast(
-                pl.Duration("ns") if data.dtype == pl.Duration else pl.Datetime("ns"), strict=False
-            )
-            self._refuse(data.is_null() & ~pl.Series(empty), self.raw, "is too far from 1970")
-        if dated or data.dtype.is_integer():
-            return Cells(data.cast(pl.Int64, wrap_numerical=True).fill_null(0).to_numpy(), empty, form)
-        return Cells((data if data.dtype.is_float() else data.cast(float)).to_numpy(), empty)
+            if data.dtype == pl.String:
+                data = self._parse_stamps(data)
+            if data.dtype.is_integer():
+                whole = data.cast(pl.Int64, wrap_numerical=True).fill_null(0)
+                return Cells(whole.to_numpy(), data.is_null().to_numpy())
+            if data.dtype.is_numeric():
+                floats = data if data.dtype.is_float() else data.cast(float)  # the type sets the rounding
+                return Cells(floats.to_numpy(), data.is_null().to_numpy())
+            zoned = bool(getattr(data.dtype, "time_zone", None))
+            data = (data.cast(pl.Duration("ns")) if data.dtype == pl.Time else data).to_numpy()
+        if (kind := data.dtype.kind) not in "mM":
+            return Cells(data if kind == "f" else data.astype(np.int64, copy=False))
+        if (far := abs(data.astype(f"{kind}8[s]").view(np.int64)) > 2**63 // 10**9).any():
+            raise self.error(f"{quoted(data[far][0])} is too far from 1970", far.argmax())
+        form: Form = "durations" if kind == "m" else "UTC dates" if zoned else "local dates"
+        return Cells(data.astype(f"{kind}8[ns]", copy=False).view(np.int64), np.isnat(data), form)
 
     def error(self, message: str, row: int | None = None) -> StlcError:
         return self.table.error(message, row, self.position)
 
-    def _data(self, times: bool = False) -> Any:
-        """A NumPy array of numbers, or a polars Series of numbers, times or text."""
+    def _data(self, kinds: str) -> Any:
+        """A NumPy array of one of these `kinds`, or a polars Series of numbers, times or text."""
         data = self.raw
-        if hasattr(data, "is_null"):
-            if data.dtype.is_numeric() or data.dtype.is_temporal():
-                return data
-            if not data.dtype.is_nested():
-                return _as_text(data)
-            data = data.to_list()
+        if _is_series(data):
+            return data if data.dtype.is_numeric() or data.dtype.is_temporal() else _as_text(data)
         try:
             array = np.asarray(data)
             if array.dtype == object and array.size and np.ndim(array.flat[0]):
@@ -118,62 +106,58 @@ class Column:
             raise self.error("must be an array of numbers, with rows of one length") from None
         if array.dtype.kind in "OUST":
             return _as_text(array)
-        if array.ndim == 0 or array.dtype.kind not in ("biufmM" if times else "biuf"):
-            raise self.error(
-                f"must hold a number for each sample, not {'just one' if array.ndim == 0 else array.dtype}"
-            )
+        if array.ndim == 0 or array.dtype.kind not in kinds:
+            found = array.dtype if array.ndim else "just one"
+            raise self.error(f"must hold a number for each sample, not {found}")
         return array
 
-    def _parse(self, raw: pl.Series, expected: str, truths: bool) -> pl.Series:
-        text = _clean(raw)
-        if text.str.contains(",", literal=True).any():
-            self._check_mark(text, ",", ".")
-            text = text.str.replace(",", ".", literal=True)
-        else:
-            self._check_mark(text, ".", ",")
+    def _parse(self, raw: pl.Series, expected: str, words: dict[str, str]) -> pl.Series:
+        """Text as numbers, some of which may be `words`."""
+        text = self._with_points(_stripped(raw))
         values = text.cast(float, strict=False)
         if values.null_count() > text.null_count():
-            words = text.str.to_lowercase().str.replace("\u2212", "-", literal=True)
-            values = (words.replace(_TRUTHS) if truths else words).cast(float, strict=False)
-            self._refuse(values.is_null() & ~words.is_in(_EMPTY), raw, f"is not {expected}")
+            text = text.str.to_lowercase().str.replace("\u2212", "-", literal=True)
+            values = text.replace(words).cast(float, strict=False)
+            self._refuse(values.is_null() & ~text.is_in(_EMPTY), raw, f"is not {expected}")
         return values
 
-    def _check_mark(self, text: pl.Series, mark: str, other: str) -> None:
-        """`1,234` is read as a decimal only where the rest of the table leaves no doubt."""
-        marked, grouped = text.str.contains(mark, literal=True), text.str.contains(GROUPED)
-        seen = self.table.decimal_marks
-        if (text.str.contains(other, literal=True)).any():
+    def _with_points(self, text: pl.Series) -> pl.Series:
+        """`1,234` and `1.234` are read as decimals only where the rest of the table leaves no doubt."""
+        commas, points = (text.str.contains(mark, literal=True) for mark in ",.")
+        if points.any():
             self._refuse(
-                marked, text, "has a comma, while its column has points; remove thousands separators"
+                commas, text, "has a comma, while its column has points; remove thousands separators"
             )
-        elif (marked & ~grouped).any() or mark in seen:
-            return
-        elif seen or (
-            not self.table.semicolons if mark == "," else self.table.semicolons and not marked.all()
-        ):
+        mark, marked = (",", commas) if commas.any() else (".", points)
+        if self.table.decimal_marks:
+            usual = mark in self.table.decimal_marks
+        elif self.table.separator == ";":
+            usual = mark == "," or marked.all()
+        else:
+            usual = mark == "."
+        if not usual and text.filter(marked).str.contains(GROUPED).all():
             self._refuse(
                 marked, text, "may be a decimal or a number in thousands; write it without that doubt"
             )
+        return text.str.replace(",", ".", literal=True) if mark == "," else text
 
     def _parse_stamps(self, raw: pl.Series) -> pl.Series:
         import polars as pl
 
-        text = _clean(raw).replace("", None)
+        text = _stripped(raw).replace("", None)
         if (whole := text.cast(pl.Int64, strict=False)).null_count() == text.null_count():
             return whole
         expected = "a number or an ISO 8601 date, such as 2025-03-01T10:00:00.5Z"
         first = text.drop_nulls().head(1)
         if not first.str.contains(r"^(\d{4}-\d\d-\d\d|\d{8}T|\d\d?:\d\d:\d\d)").item():
-            return self._parse(raw, expected, truths=False)
+            return self._parse(raw, expected, {})
         text = text.str.replace(" ", "T", literal=True).str.replace(",", ".", literal=True)
         if first.str.contains(r"^\d\d?:").item():
             stamps = text.str.to_time("%H:%M:%S%.f", strict=False)
         else:
             zoned = first.str.contains(r"[T ].*(Z|[+-]\d\d(:?\d\d)?)$").item()
             text = text.set(~text.str.contains(r"^(1[7-9]|2[01])\d\d").fill_null(True), "?")  # fits in int64
-            stamps = pl.Series(dtype=pl.Datetime("ns", "UTC" if zoned else None)).extend_constant(
-                None, len(text)
-            )
+            stamps = pl.repeat(None, len(text), dtype=pl.Datetime("ns", "UTC" if zoned else None), eager=True)
             for form in [f"{form}%#z" for form in _DATES] if zoned else [*_DATES, "%Y-%m-%d"]:
                 if stamps.null_count() > text.null_count():
                     found = text.str.to_datetime(form, time_unit="ns", strict=False, cache=False)
@@ -184,19 +168,20 @@ class Column:
     def _refuse(self, wrong: pl.Series, cells: pl.Series, complaint: str) -> None:
         if wrong.any():
             row = wrong.arg_true()[0]
-            raise self.error(f"{quoted(cells.cast(str)[row])} {complaint}", row)
+            raise self.error(f"{quoted(cells[row])} {complaint}", row)
 
 
-def _as_text(cells: Any) -> pl.Series:
+def _is_series(cells: Any) -> bool:
+    """Without importing polars, which arrays of numbers do not need."""
+    return hasattr(cells, "is_null")
+
+
+def _as_text(cells: np.ndarray | pl.Series) -> pl.Series:
     import polars as pl
 
-    if isinstance(cells, pl.Series):
-        return (
-            pl.Series(list(map(_text, cells)), dtype=pl.String)
-            if cells.dtype == pl.Object
-            else cells.cast(str)
-        )
-    return pl.Series(list(map(_text, cells.ravel().tolist())), dtype=pl.String)
+    if isinstance(cells, pl.Series) and cells.dtype not in (pl.Object, pl.Binary, pl.Duration):
+        return cells.cast(str)
+    return pl.Series(list(map(_text, np.ravel(cells).tolist())), dtype=pl.String)
 
 
 def _text(cell: object) -> str | None:
@@ -205,5 +190,5 @@ def _text(cell: object) -> str | None:
     return None if str(cell) in ("None", "nan", "<NA>", "NaT") else str(cell)
 
 
-def _clean(cells: pl.Series) -> pl.Series:
-    return _as_text(cells).str.strip_chars(' \t\r\n"\0\xa0\x1a')
+def _stripped(text: pl.Series) -> pl.Series:
+    return text.str.strip_chars(' \t\r\n"\0\xa0\x1a')

@@ -130,10 +130,10 @@ class Monitor:
 
     def signals(self, trace: Trace, *names: str, inner: bool = False) -> dict[str, np.ndarray]:
         """`t`, and tasks' robustness at every sample; if `inner`, that of their outer operator's body."""
-        found = {"t": trace.times}
+        found, parts = {"t": trace.times}, {"limits": self.limits} | self.tasks
         for name in names or self.tasks:
             found[name] = np.full(trace.grid.size, np.nan)
-            for clause in self.tasks.get(name, self.limits):
+            for clause in parts[name]:
                 evaluator = clause.alone
                 if inner and isinstance(clause.normal, Always | Eventually):
                     evaluator = Evaluator(self.problem, [clause.robustness.value(clause.normal.body)])

@@ -1,6 +1,6 @@
 """Which column of a table is the time, and which holds each of a mission's variables."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -75,10 +75,10 @@ def listing(header: Sequence[str]) -> str:
 def implied_step(problem: Problem, table: Table, known: Mapping[Expr, Field]) -> float:
     """A mapping of nothing but a mission's own variables needs no time stamps. Zero for any other table."""
     own = {name for field in known.values() for name in (field.whole, field.column)}
-    return problem.dt if table.in_memory and own.issuperset(table.header) else 0.0
+    return problem.dt if table.is_mapping and own.issuperset(table.header) else 0.0
 
 
-def time_column(table: Table, name: str | None, taken: Iterable[int]) -> int | None:
+def time_column(table: Table, name: str | None, taken: Collection[int]) -> int | None:
     if name is not None:
         if (position := table.find(name)) is None:
             raise table.error(f"no time column {quoted(name)}; {listing(table.header)}")

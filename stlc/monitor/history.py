@@ -1,5 +1,7 @@
 """The states and inputs so far, for planning on from them."""
 
+from contextlib import suppress
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,13 @@ def read_history(problem: Problem, source: Any) -> tuple[np.ndarray, np.ndarray]
     """States at samples 0 to k, and inputs before k. The input at k is ignored, and may be left out."""
     if isinstance(source, dict):
         source = dict(source)
-        samples = max(map(len, source.values()), default=0)
+        samples = max(map(length_hint, source.values()), default=0)
         for variable in problem.inputs:
-            if len(given := source.get(variable.name, ())) == samples - 1:
-                source[variable.name] = np.concatenate(
-                    [np.reshape(given, (-1, *variable.shape)), np.zeros((1, *variable.shape))]
-                )
+            if length_hint(given := source.get(variable.name, ())) == samples - 1:
+                with suppress(ValueError):  # the reader says what is wrong with its shape
+                    source[variable.name] = np.append(given, np.zeros(variable.size)).reshape(
+                        -1, *variable.shape
+                    )
     trace = read_trace(problem, source, [*problem.x, *problem.u])
     times = trace.times
     if trace.batch is not None or len(times) > problem.steps:

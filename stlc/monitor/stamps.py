@@ -25,7 +25,7 @@ class Clock:
 
     def seconds(self, samples: slice | np.ndarray = slice(None)) -> np.ndarray:
         """Since the first sample, without the digits that a late start turns into noise."""
-        elapsed = (self.stamps[samples] - self.stamps[0]) / self.ticks
+        elapsed = self._elapsed(samples)
         if self.stamps[0] and 0 < self.error < 1e-12 * max(abs(self.stamps[0]), abs(self.stamps[-1])):
             return elapsed.round(-math.ceil(math.log10(self.error / self.ticks)))
         return elapsed
@@ -47,10 +47,15 @@ class Clock:
             raise fault(*self._disorder())
         if even:
             return Grid(size, step / self.ticks, rounding=rounding)
-        seconds = stamps if self.ticks == 1 and stamps.dtype == float else (stamps - stamps[0]) / self.ticks
+        seconds = stamps if self.ticks == 1 and stamps.dtype == float else self._elapsed(slice(None))
         every = max(1, size // 1000)
         typical = np.median(seconds[1::every] - seconds[:-1:every])
         return Grid(size, float(typical), seconds, max(rounding, 2 * math.ulp(seconds[-1])))
+
+    def _elapsed(self, samples: slice | np.ndarray) -> np.ndarray:
+        ticks = self.stamps[samples] - self.stamps[0]
+        # Past 292 years, nanoseconds overflow into the sign.
+        return (ticks if ticks.dtype == float else ticks.view(np.uint64)) / self.ticks
 
     def _disorder(self) -> tuple[str, int]:
         if not (finite := np.isfinite(self.stamps)).all():

@@ -1,8 +1,8 @@
 """Files, mappings and data frames as one kind of table, whose columns load on demand."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from codecs import BOM_UTF8
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -12,22 +12,24 @@ import numpy as np
 from stlc.errors import StlcError
 
 TIME_NAMES = ("t", "time", "timestamp")
+HEAD = 1 << 20  # a file's header lies within this many bytes
+
+# From {position: "time", "number", "boolean" or "text"} to those columns, as arrays or polars Series.
+Loader = Callable[[Mapping[int, str]], Sequence[Any]]
 
 
-def _row(index: int) -> str:
-    return f"row {index + 1}"
-
-
-@dataclass(frozen=True)
 class Table:
-    name: str
-    header: Sequence[str]
-    # From {position: "time", "number", "boolean" or "text"} to {position: an array or a polars Series}.
-    load: Callable[[Mapping[int, str]], Mapping[int, Any]]
-    place: Callable[[int], str] = _row
-    decimal_marks: frozenset[str] = frozenset()  # those that the first rows use beyond doubt
-    semicolons: bool = False
-    in_memory: bool = False  # a mapping of arrays
+    separator = ""  # of a CSV file
+    decimal_marks: Collection[str] = ()  # those that its first rows use beyond doubt
+
+    def __init__(self, name: str, header: Sequence[str], load: Loader, is_mapping: bool = False) -> None:
+        self.name, self.header, self.load, self.is_mapping = name, header, load, is_mapping
+        self._alike: dict[str, list[int]] = {}
+        for position, title in enumerate(header):
+            self._alike.setdefault(loosely(title), []).append(position)
+
+    def place(self, row: int) -> str:
+        return f"row {row + 1}"
 
     def error(self, message: str, row: int | None = None, column: int | None = None) -> StlcError:
         where = [self.name]
@@ -39,9 +41,8 @@ class Table:
 
     def find(self, name: str) -> int | None:
         """The column with this exact name, or else the only one that differs by case or spaces."""
-        found = [position for position, title in enumerate(self.header) if title == name] or [
-            position for position, title in enumerate(self.header) if loosely(title) == loosely(name)
-        ]
+        alike = self._alike.get(loosely(name), [])
+        found = [position for position in alike if self.header[position] == name] or alike
         if len(found) > 1:
             numbers = " and ".join(str(position + 1) for position in found)
             raise self.error(f"{quoted(name)} is ambiguous: it matches columns {numbers}")
@@ -73,9 +74,7 @@ def open_table(source: Any, wanted: Sequence[str]) -> Table:
             f"a trace is a path, a mapping of arrays or a data frame, not {type(source).__name__}"
         )
     keys = list(source)
-    return Table(
-        "the trace", list(map(str, keys)), lambda kinds: {i: source[keys[i]] for i in kinds}, in_memory=True
-    )
+    return Table("the trace", list(map(str, keys)), lambda kinds: [source[keys[i]] for i in kinds], True)
 
 
 def _pandas(frame: Any) -> Table:
@@ -94,7 +93,7 @@ def _pandas(frame: Any) -> Table:
 
         return pl.Series(np.asarray(cells.tz_convert(None).as_unit("ns"))).dt.replace_time_zone("UTC")
 
-    return Table("the trace", header, lambda kinds: {position: column(position) for position in kinds})
+    return Table("the trace", header, lambda kinds: list(map(column, kinds)))
 
 
 def _polars(name: str, frame: Any) -> Table:
@@ -106,8 +105,8 @@ def _polars(name: str, frame: Any) -> Table:
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise StlcError(f"{name}: {str(error).splitlines()[0]}") from None
 
-    def load(kinds: Mapping[int, str]) -> dict[int, Any]:
-        return dict(zip(kinds, attempt(frame.select(pl.nth(list(kinds))).collect).get_columns()))
+    def load(kinds: Mapping[int, str]) -> list[pl.Series]:
+        return attempt(frame.select(pl.nth(list(kinds))).collect).get_columns()
 
     return Table(name, attempt(frame.collect_schema).names(), load)
 
@@ -115,15 +114,17 @@ def _polars(name: str, frame: Any) -> Table:
 def _file(path: Path, wanted: Sequence[str]) -> Table:
     import polars as pl
 
-    from stlc.monitor.delimited import HEAD, read_delimited
+    from stlc.monitor.delimited import Delimited
 
     try:
         with path.open("rb") as file:
             head = file.read(HEAD)
-            # A pipe can be read only once. An absolute path is never taken for a URL.
-            content = path.absolute() if path.is_file() else head + file.read()
+            if head.startswith(b"x^"):  # polars would take a first column `x^2` for the mark of zlib
+                content: Path | bytes = BOM_UTF8 + head + file.read()
+            else:  # A pipe can be read only once. An absolute path is never taken for a URL.
+                content = path.absolute() if path.is_file() else head + file.read()
     except OSError as error:
         raise StlcError(f"{path}: {error.strerror}") from None
     if head.startswith(b"PAR1"):
         return _polars(str(path), pl.scan_parquet(content, glob=False, hive_partitioning=False))
-    return read_delimited(str(path), content, head, wanted)
+    return Delimited(str(path), content, head, wanted)

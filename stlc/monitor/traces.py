@@ -1,9 +1,11 @@
 """A trace as a mission needs it: time stamps, and one float64 row for each variable that it reads."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import length_hint
 from typing import Any
 from unicodedata import normalize
 
@@ -17,6 +19,8 @@ from stlc.monitor.cells import Cells, Column
 from stlc.monitor.columns import Field, fields, implied_step, listing, locate, time_column
 from stlc.monitor.stamps import TICKS, Clock, clock
 from stlc.monitor.tables import TIME_NAMES, Table, loosely, open_table, quoted
+
+Places = dict[Expr, tuple[Field, int]]  # each variable's field, and its column in a table
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +74,7 @@ def read_trace(
     tables = [open_table(each, [*([time] if time else TIME_NAMES), *names]) for each in sources]
     if not tables:
         raise StlcError("there is no trace to read")
-    places: list[dict[Expr, tuple[Field, int]]] = [{} for _ in tables]
+    places: list[Places] = [{} for _ in tables]
     for leaf, field in wanted.items():
         owner, position = locate(tables, field)
         places[owner][leaf] = field, position
@@ -82,25 +86,22 @@ def read_trace(
     ]
     trace = topics[0] if len(topics) == 1 else _merge(topics)
     name = " + ".join(table.name for table in tables)
-    return replace(
-        trace,
-        name=name,
-        fields=wanted,
-        texts=list(codes),
-        notes=list(_doubts(problem, trace, codes, time_unit)),
-    )
+    if len({len(row) for row in trace.rows.values() if row.ndim > 1}) > 1:
+        raise StlcError(f"{name}: the arrays hold batches of different sizes")
+    notes = list(_doubts(problem, trace, codes, time_unit))
+    return replace(trace, name=name, fields=wanted, texts=list(codes), notes=notes)
 
 
-def held_signals(problem: Problem, source: Any, **options: Any) -> np.ndarray:
+def held_signals(problem: Problem, source: Any) -> np.ndarray:
     """Each signal at each of a mission's samples, every value held until the next."""
-    trace, known = read_trace(problem, source, problem.w, **options), fields(problem)
+    trace = read_trace(problem, source, problem.w)
     if trace.batch is not None:
         raise StlcError(f"{trace.name}: the data must be one trace, not a batch")
     slack = min(trace.grid.slack(problem.steps * problem.dt), problem.dt / 100)
     latest = np.searchsorted(trace.times, problem.times + slack, "right") - 1
     values = np.array([trace.rows[leaf][latest] for leaf in problem.w]).reshape(-1, len(latest))
     for index, sample in np.argwhere(~np.isfinite(values))[:1]:
-        field = known[problem.w[index]]
+        field = trace.fields[problem.w[index]]
         advice = "" if field.signal.hold else f", or declare `signal {field.signal.name} hold`"
         raise StlcError(
             f"{trace.name}, column {quoted(field.column)}: no finite value at time "
@@ -110,48 +111,50 @@ def held_signals(problem: Problem, source: Any, **options: Any) -> np.ndarray:
 
 
 def _read(
-    table: Table,
-    places: Mapping[Expr, tuple[Field, int]],
-    codes: dict[str, int],
-    time: str | None,
-    unit: str | None,
-    dt: float,
+    table: Table, places: Places, codes: dict[str, int], time: str | None, unit: str | None, dt: float
 ) -> Trace:
-    kinds: dict[int, str] = {position: field.signal.type for field, position in places.values()}
-    at = time_column(table, time, kinds)
-    if at is None and not (dt and places):
-        raise table.error(
-            f"no column `t`, `time` or `timestamp`: name one with --time; {listing(table.header)}"
-        )
-    if any(position == at and field.column == "T" != table.header[at] for field, position in places.values()):
-        raise table.error("no column `T`, other than the time")
-    loaded = table.load(kinds if at is None else kinds | {at: "time"})
-    columns = {position: Column(table, position, raw) for position, raw in loaded.items()}
-    stamps = Cells(np.arange(len(loaded[min(kinds)])) * dt) if at is None else columns[at].stamps()
+    columns, at = _columns(table, places, time, timeless=bool(dt and places))
+    stamps = (
+        Cells(np.arange(length_hint(columns[min(columns)].raw)) * dt) if at is None else columns[at].stamps()
+    )
     if stamps.values.ndim != 1:
-        raise table.error(
-            "the time has one axis, which a batch's traces share; pass a list of traces instead", column=at
-        )
+        advice = "pass a list of traces instead"
+        raise table.error(f"the time has one axis, which a batch's traces share; {advice}", column=at)
     size, converted, rows = len(stamps.values), {}, {}
+    blank = stamps.empty if stamps.empty is not None and stamps.empty.any() else None
+    kept = slice(None) if blank is None else np.flatnonzero(~blank)
     for leaf, (field, position) in places.items():
         if (key := (position, field.signal)) not in converted:
             converted[key] = _values(columns[position], field, codes, size)
         cells = converted[key]
-        rows[leaf] = Cells(cells.values[..., field.index % cells.values.shape[-1]], cells.empty)
-    if len({len(cells.values) for cells in rows.values() if cells.values.ndim > 1}) > 1:
-        raise table.error("the arrays hold batches of different sizes")
-
-    kept = _without_blank_rows(table, at, stamps, rows.values())
-    if not len(stamps.values[kept]):
+        row = cells.values[..., field.index % cells.values.shape[-1]]
+        if blank is not None and (undated := blank & ~np.isnan(row)).any():
+            raise table.error("the time is missing", undated.argmax() % size, at)
+        rows[leaf] = np.ascontiguousarray((_held(row, cells.empty) if field.signal.hold else row)[..., kept])
+    if not len(logged := stamps.values[kept]):
         raise table.error("there are no samples")
-    times = clock(stamps.values[kept], stamps.form, unit)
+    times = clock(logged, stamps.form, unit)
     grid = times.grid(lambda message, sample: table.error(message, np.arange(size)[kept][sample], at))
-    values = {
-        leaf: _held(cells) if places[leaf][0].signal.hold else cells.values for leaf, cells in rows.items()
-    }
-    return Trace(
-        table.name, times, grid, {leaf: np.ascontiguousarray(row[..., kept]) for leaf, row in values.items()}
-    )
+    return Trace(table.name, times, grid, rows)
+
+
+def _columns(
+    table: Table, places: Places, time: str | None, timeless: bool
+) -> tuple[dict[int, Column], int | None]:
+    """The columns by their position, and which is the time. Only a `timeless` table may have none."""
+    kinds: dict[int, str] = {position: field.signal.type for field, position in places.values()}
+    if (at := time_column(table, time, kinds)) is not None:
+        kinds[at] = "time"
+    elif not timeless:
+        raise table.error(
+            f"no column `t`, `time` or `timestamp`: name one with --time; {listing(table.header)}"
+        )
+    for field, position in places.values():
+        if position == at and field.column == "T" != table.header[at]:
+            raise table.error("no column `T`, other than the time")
+        if field.signal.type == "text":  # numbers can be read from a text, but not its spelling from them
+            kinds[position] = "text"
+    return {position: Column(table, position, raw) for position, raw in zip(kinds, table.load(kinds))}, at
 
 
 def _values(column: Column, field: Field, codes: dict[str, int], size: int) -> Cells:
@@ -162,29 +165,16 @@ def _values(column: Column, field: Field, codes: dict[str, int], size: int) -> C
     )
     whole = not loosely(column.table.header[column.position]).endswith("]") or field.whole.endswith("]")
     shape, found = (size, *(field.signal.shape if whole else ())), cells.values.shape
-    if found == shape or found[1:] == shape:
-        return replace(
-            cells, values=cells.values.reshape(*found[: -len(shape)], size, int(np.prod(shape[1:])))
-        )
-    raise column.error(f"has shape {found}, where {size} samples need {shape}, or a batch of those")
+    if shape not in (found, found[1:]):
+        raise column.error(f"has shape {found}, where {size} samples need {shape}, or a batch of those")
+    return Cells(cells.values.reshape(*found[: -len(shape)], size, math.prod(shape[1:])), cells.empty)
 
 
-def _without_blank_rows(
-    table: Table, at: int | None, stamps: Cells, rows: Iterable[Cells]
-) -> slice | np.ndarray:
-    if stamps.empty is None or not stamps.empty.any():
-        return slice(None)
-    for cells in rows:
-        for *_, row in np.argwhere(stamps.empty & ~np.isnan(cells.values))[:1]:
-            raise table.error("the time is missing", row, at)
-    return np.flatnonzero(~stamps.empty)
-
-
-def _held(cells: Cells) -> np.ndarray:
+def _held(row: np.ndarray, empty: np.ndarray | None) -> np.ndarray:
     """Each empty cell takes the last value before it. A logged NaN is a value."""
-    empty = np.isnan(cells.values) if cells.empty is None else cells.empty
+    empty = np.isnan(row) if empty is None else empty
     latest = np.maximum.accumulate(np.where(empty, 0, np.arange(empty.shape[-1])), axis=-1)
-    return np.take_along_axis(cells.values, latest, -1)
+    return np.take_along_axis(row, latest, -1)
 
 
 def _merge(topics: Sequence[Trace]) -> Trace:

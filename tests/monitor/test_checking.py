@@ -163,6 +163,13 @@ def test_limits_hold_to_rounding_and_stay_out_of_the_robustness():
     assert mission.check(trace | {"x": [0, 0.3, 0.61]}).limits.verdict == "violated"
 
 
+def test_signals_are_of_tasks_or_the_limits():
+    result = stlc.parse("signal x limit x < 5 task x > 0").check({"t": [0, 1], "x": [1, 2]})
+    assert result.signals("limits", inner=True)["limits"].tolist() == [4, 3]
+    with pytest.raises(KeyError):
+        result.signals("misspelt")
+
+
 def test_integral_and_time_to_follow_uneven_stamps():
     trace = {"t": [3, 4, 7, 7.5], "x": [1, 2, 4, 100]}
     assert stlc.parse("signal x limit integral(x) <= 0").check(trace).limits.robustness == -(1 + 6 + 2)

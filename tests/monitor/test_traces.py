@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import threading
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -12,6 +13,7 @@ import polars as pl
 import pytest
 
 import stlc
+from stlc.monitor.history import read_history
 from stlc.monitor.traces import held_signals, read_trace
 
 X = stlc.parse("signal x task x > 0").problem
@@ -45,6 +47,7 @@ def log(tmp_path):
         "t;x\n2025-03-01T23:59:59,5;1,5\n2025-03-02T00:00;-2\n",
         "t,x\n20250301T100000Z,1.5\n20250301T100000.5Z,-2\n",
         "t,x\n09:59:59.5,1.5\n10:00:00,-2\n",
+        "x^2,t,x\n2.25,0,1.5\n4,0.5,-2\n",
     ],
 )
 def test_dialects(content, log):
@@ -81,6 +84,9 @@ def test_dialects(content, log):
         ('t,x,n\n0,1,"cut\n1,-2,\n2,1,"cut\n3,1,\n', "line 2: a quote is left open"),
         ("t,speed, km/h,x,y\n0,1,2,3\n", "line 2: every row has fewer cells"),
         ("t,x,y\n0,12.5,1\n1,1", "line 3: the file ends in the middle"),
+        ('t,x\n"0","12.5"\n"1","644', "line 3: a quote is left open"),
+        ('t,x\n"0","12.5"\n"1","', "line 3: a quote is left open"),
+        ('t,x\r"0","12.5"\r"1","\r', "line 3: a quote is left open"),
         ("t,x\n0,1\n".encode("utf-16"), "UTF-8"),
     ],
 )
@@ -102,6 +108,15 @@ def test_nanoseconds_since_1970_lose_nothing(log):
     for source in (log(text), log(text.replace(",", " ;"), "b.csv"), {"t": stamps, "x": [1] * 3}):
         assert read_trace(X, source, time_unit="ns").times.tolist() == [0, 1e-9, 3e-9]
     assert "--time-unit" in read_trace(X, log(text)).notes[0]
+
+
+def test_dates_may_span_centuries_but_must_fit_in_nanoseconds(log):
+    days = (datetime(2020, 1, 1) - datetime(1700, 1, 1)).days
+    assert read_trace(X, log("t,x\n1700-01-01,1\n2020-01-01,2\n")).times.tolist() == [0, days * 86400]
+    far = {"t": np.array(["2000-01-01", "2600-01-01"], "M8[D]"), "x": [1, 2]}
+    for source in (far, pd.DataFrame(far), pl.DataFrame(far)):
+        with pytest.raises(stlc.StlcError, match="row 2, column `t`: `2600-01-01.*too far"):
+            read_trace(X, source)
 
 
 def test_every_kind_of_source_gives_the_same_rows(log, tmp_path):
@@ -143,6 +158,17 @@ def test_truths_and_texts_are_not_guessed(log):
     )
 
 
+def test_a_column_may_be_both_a_text_and_a_number(log):
+    spec = 'signal a from "m" signal b from "m" signal c from "t" task a == "1" and b > 0 and c == "0"'
+    assert stlc.parse(spec).check(log("t,m\n0,1\n0.5,2\n")).verdict == "satisfied"
+
+
+@pytest.mark.parametrize(("m", "message"), [([b"a", b"\xff"], "not UTF-8"), ([[1, 2, 3]] * 2, "has shape")])
+def test_cells_that_are_no_texts_are_refused(m, message):
+    with pytest.raises(stlc.StlcError, match=f"column `m`.*{message}"):
+        read_trace(MIXED, pl.DataFrame({"t": [0, 1], "x": [1, 1], "on": [1, 1], "m": m}))
+
+
 def test_arrays_come_whole_or_by_element(log):
     problem, a = stlc.parse("signal a[2, 2] task a > 0").problem, np.arange(12.0).reshape(3, 2, 2)
     elements = {f"a[{i}][{j}]": a[:, i, j] for i, j in np.ndindex(2, 2)}
@@ -173,6 +199,15 @@ def test_only_a_missions_own_arrays_may_leave_out_the_time():
         read_trace(problem, {"seconds": [0, 9], "x": [0, 1], "u": [2, 2]})
 
 
+@pytest.mark.parametrize(
+    "history", [{"x": 0.0, "u": [[0, 0]]}, {"x": [0, 1], "u": 1.0}, {"x": [0, 1], "u": [[1, 2, 3]]}]
+)
+def test_a_history_of_the_wrong_shape_is_refused(history):
+    problem = stlc.parse("horizon 2 step 1 state x = 0 input u[2] dynamics { x' = u[0] } task x > 0").problem
+    with pytest.raises(stlc.StlcError, match="column `[xu]`"):
+        read_history(problem, history)
+
+
 def test_masked_samples_are_unknown():
     trace = read_trace(X, {"t": [0, 1], "x": np.ma.array([1, 2], mask=[False, True])})
     np.testing.assert_array_equal(trace["x"], [1, NAN])
@@ -198,6 +233,12 @@ def test_merge_holds_each_topic_between_its_rows(log):
         read_trace(stlc.parse("signal v task v > 0").problem, [fast, slow])
     with pytest.raises(stlc.StlcError, match="cannot be compared"):
         read_trace(problem, [fast, log("t,y\n2025-01-01,1\n")])
+
+
+def test_merged_batches_must_be_of_one_size():
+    topics = [{"t": [0, 1], "x": np.ones((500, 2))}, {"t": [0, 1], "y": np.zeros((3, 2))}]
+    with pytest.raises(stlc.StlcError, match="batches of different sizes"):
+        stlc.parse("signal x signal y task x > y").robustness(topics, merge=True)
 
 
 def test_data_for_solve_is_held_until_the_next_value(log):
@@ -228,6 +269,14 @@ def random_log(rng):
     for row in rows:
         writer.writerows([[row[i] for i in order], *[[""] * 3] * (rng.random() < 0.2)])
     return times - times[0], x, ("\ufeff" * rng.integers(2) + text.getvalue()).encode()
+
+
+def test_a_log_cut_anywhere_gives_no_wrong_number(log):
+    content = '"t","x"\n"0.5","12.5"\n"1.5","-644.25"\n"2.5","7.75"\n'
+    for size in range(len(content)):
+        with suppress(stlc.StlcError):
+            found = read_trace(X, log(content[:size]))["x"]
+            assert set(found[~np.isnan(found)]) <= {12.5, -644.25, 7.75}
 
 
 def test_fuzzed_logs_are_read_right_or_refused(log):
