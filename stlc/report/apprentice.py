@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import io
 import math
 from typing import TYPE_CHECKING, Any
 
-import click
 import numpy as np
 
 from stlc.frontend.render import printable
 from stlc.ir.expr import walk
-from stlc.report.page import Html, document, image, join, table, tag
+from stlc.report.markup import Html, document, image, join, table, tag
+from stlc.report.summary import headline
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,8 +22,7 @@ def progress_line(number: int, cycle: Any) -> str:
 
 
 def summary(result: dict[str, Any]) -> str:
-    title, shown = result["mission"]["title"], result["demonstrations"]
-    headline = click.style(_headline(result), bold=True)
+    shown = result["demonstrations"]
     width = max(len("demonstration"), *(len(each["name"]) for each in shown))
     lines = [f"  {'demonstration':{width}}  score"]
     lines += [f"  {each['name']:{width}}  {each['score']:5.2f}  {_why(each)}" for each in shown]
@@ -34,7 +34,7 @@ def summary(result: dict[str, Any]) -> str:
     lines += [f"  learning {_effort(result)}"]
     lines += [f"  files    {', '.join(result['files'].values())}"] if result.get("files") else []
     lines += [f"  - {note}" for note in result["notes"]]
-    return "\n".join([f"{printable(title)}: {headline}" if title else headline, "", *map(printable, lines)])
+    return "\n".join([headline(result, _outcome(result)), "", *map(printable, lines)])
 
 
 def page(learned: Any) -> str:
@@ -56,7 +56,7 @@ def page(learned: Any) -> str:
     sections = {
         "": join(
             tag("p", text)
-            for text in [_headline(result), f"Learning took {_effort(result)}.", *result["notes"]]
+            for text in [_outcome(result), f"Learning took {_effort(result)}.", *result["notes"]]
         ),
         "Demonstrations": join([table(["rank", "name", "score", *tasks, "why"], rows), tag("p", scoring)]),
         "Performance graph": join([_graphs(tasks, cycles), tag("p", arrows)]),
@@ -66,7 +66,7 @@ def page(learned: Any) -> str:
     return document(result["mission"]["title"] or "Apprenticeship", sections)
 
 
-def _headline(result: dict[str, Any]) -> str:
+def _outcome(result: dict[str, Any]) -> str:
     low, high = result["interval"]
     rate, runs = result["success_rate"], result["runs"]
     return f"{rate:.1%} of {runs:,} fresh starts succeed (95% interval {low:.1%} to {high:.1%})"
@@ -96,6 +96,11 @@ def _figure(columns: int, height: float) -> tuple[Figure, Any]:
     return figure, figure.subplots(1, columns)
 
 
+def _embedded(figure: Figure, description: str) -> Html:
+    figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
+    return image(buffer.getvalue(), description)
+
+
 def _graphs(tasks: list[str], cycles: list[dict[str, Any]]) -> Html:
     figure, panels = _figure(2, 3)
     angles = 2 * np.pi * np.arange(len(tasks)) / len(tasks)
@@ -120,7 +125,7 @@ def _graphs(tasks: list[str], cycles: list[dict[str, Any]]) -> Html:
                 backgroundcolor="white",
             )
         axes.set(xlim=(-1.5, 1.5), ylim=(-1.3, 1.3), title=title, xticks=[], yticks=[])
-    return image(figure, "The performance graph, before and after learning")
+    return _embedded(figure, "The performance graph, before and after learning")
 
 
 def _curves(tasks: list[str], cycles: list[dict[str, Any]]) -> Html:
@@ -131,7 +136,7 @@ def _curves(tasks: list[str], cycles: list[dict[str, Any]]) -> Html:
         axes.set(xlabel="cycle", title=title)
         axes.xaxis.get_major_locator().set_params(integer=True)
     panels[0].legend(panels[0].lines, tasks)
-    return image(figure, "Weights, advantage and success rate, cycle by cycle")
+    return _embedded(figure, "Weights, advantage and success rate, cycle by cycle")
 
 
 def _reward_map(learned: Any) -> Html:
@@ -169,4 +174,4 @@ def _reward_map(learned: Any) -> Html:
             "and any other state is held where that run ends."
         )
     figure.colorbar(picture, label="reward")
-    return join([image(figure, "A map of the reward"), tag("p", caption)])
+    return join([_embedded(figure, "A map of the reward"), tag("p", caption)])

@@ -13,6 +13,7 @@ INK, GREY, FRAME, GRID, WHITE = "#1f2933", "#616e7c", "#cbd2d9", "#edf0f3", "#ff
 GAP = np.full((1, 2), np.nan)
 COLUMNS = 600  # that a long line is thinned to
 HUGE = 1e150
+UNNAMED = " "  # the label of a line that has a reading in the legend, and no key
 
 Range = tuple[float, float]
 
@@ -25,13 +26,19 @@ class Style:
     dashed: bool = False
     dots: bool = False
     opaque: bool = False  # the fill hides what lies under it
+    align: str = ""  # of a text: "center" or "left"
 
 
 LINE, THIN, DASHED, LIMB = Style(2), Style(1.1, opacity=0.8), Style(1.1, dashed=True), Style(4, opacity=0.55)
 REGION, HALO = Style(1.1, fill=0.25), Style(0.8, fill=0.05, opacity=0.6, dashed=True)
 SOLID = Style(1.1, fill=0.25, opaque=True)
 SHADE, BAR = Style(fill=0.14), Style(fill=0.85)
-DOT, SPECK, TEXT, HEADING = Style(10, dots=True), Style(5, dots=True), Style(-1), Style(-2)
+DOT, SPECK, TEXT, HEADING = (
+    Style(10, dots=True),
+    Style(5, dots=True),
+    Style(align="center"),
+    Style(align="left"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +53,10 @@ class Shape:
     @property
     def paint(self) -> str:
         """The fill, as `#rrggbbaa`."""
-        if not self.style.opaque:
-            return f"{self.colour}{round(255 * self.style.fill):02x}"
-        return (
-            "#"
-            + bytes(round(255 - self.style.fill * (255 - v)) for v in bytes.fromhex(self.colour[1:])).hex()
-        )
+        share = self.style.fill
+        if self.style.opaque:
+            return "#" + bytes(round(255 - share * (255 - v)) for v in bytes.fromhex(self.colour[1:])).hex()
+        return f"{self.colour}{round(255 * share):02x}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +82,7 @@ class Chart:
 
     @property
     def legend(self) -> list[Shape]:
-        named = {s.label: s for s in self.shapes if s.label and s.style not in (TEXT, HEADING)}
+        named = {s.label: s for s in self.shapes if s.label and not s.style.align}
         return list(named.values()) if len(named) <= 12 else []
 
     def near(self, points: np.ndarray) -> np.ndarray:
@@ -104,12 +109,15 @@ def split(points: np.ndarray) -> list[np.ndarray]:
     return [points[start:stop] for start, stop in stretches(~np.isnan(points).any(axis=1))]
 
 
-def curve(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def curve(x: np.ndarray, y: np.ndarray, columns: int = COLUMNS) -> np.ndarray:
     """A line's points. A long one keeps the least and the greatest of each stretch, so no spike is lost."""
-    if (size := len(x) // COLUMNS) > 2:
-        rows = np.nan_to_num(np.pad(y, (0, -len(y) % size), "edge")).reshape(-1, size)
-        kept = np.arange(0, len(y), size) + np.array([rows.argmin(axis=1), rows.argmax(axis=1)])
-        kept = np.union1d(kept, [0, len(x) - 1])
+    if (size := len(x) // columns) > 2:
+        rows = np.pad(y, (0, -len(y) % size), "edge").reshape(-1, size)
+        extremes = [
+            np.fmin(rows, np.inf).argmin(axis=1),
+            np.fmax(rows, -np.inf).argmax(axis=1),
+        ]  # past any NaN
+        kept = np.union1d(np.arange(0, len(y), size) + extremes, [0, len(x) - 1])
         x, y = x[kept], y[kept]
     return np.column_stack([x, y])
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 WIDTH, TRIM = 5.4, 0.75  # of a column, and what a chart's title and axis add to its height, in inches
 POINTS = 0.72  # in a pixel of the page
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # users' text is never TeX
+LEGEND = {"fontsize": 8, "ncols": 5, "handlelength": 1.2, "columnspacing": 1, "borderaxespad": 0.1}
+BESIDE_TITLE = {"loc": "lower right", "bbox_to_anchor": (1, 1), "frameon": False}
 
 
 def overview(solution: Solution, path: str | os.PathLike[str] | None = None) -> Figure:
@@ -29,11 +32,8 @@ def overview(solution: Solution, path: str | os.PathLike[str] | None = None) -> 
     charts = [*panels.maps, *panels.timeline, *(chart for part in panels.sections.values() for chart in part)]
     count, heights = 1 + (len(charts) > 2) + (len(charts) > 8), np.array(list(map(_inches, charts)))
     places = (heights.cumsum() - heights / 2) * count // heights.sum()
-    columns = [
-        [chart for chart, place in zip(charts, places) if place == index] for index in np.unique(places)
-    ]
-    height = max(sum(map(_inches, column)) for column in columns) + 0.5
-    width = WIDTH * len(columns)
+    columns = [list(compress(charts, places == place)) for place in np.unique(places)]
+    width, height = WIDTH * len(columns), max(sum(map(_inches, column)) for column in columns) + 0.5
     if path is None:
         from matplotlib import pyplot
     figure = (pyplot.figure if path is None else Figure)(figsize=(width, height))
@@ -60,14 +60,8 @@ def _inches(chart: c.Chart) -> float:
 
 def draw(chart: c.Chart, axes: Axes) -> None:
     axes.set(xlim=chart.x, ylim=chart.y, axisbelow=True, box_aspect=chart.height)
-    axes.set_title(
-        printable(c.shortened(chart.title + chart.instant, 54)),
-        loc="left",
-        size=10,
-        weight="bold",
-        color=c.INK,
-        **PLAIN,
-    )
+    title = printable(c.shortened(chart.title + chart.instant, 54))
+    axes.set_title(title, loc="left", size=10, weight="bold", color=c.INK, **PLAIN)
     for axis, marks, label in zip((axes.xaxis, axes.yaxis), chart.ticks, (chart.xlabel, chart.ylabel)):
         axis.set_ticks(list(marks), list(marks.values()))
         axis.set_label_text(label or "", size=8, color=c.GREY, **PLAIN)
@@ -75,43 +69,19 @@ def draw(chart: c.Chart, axes: Axes) -> None:
     axes.grid(color=c.GRID)
     axes.spines[:].set_color(c.FRAME)
     artists = {shape: _artist(shape, chart.near(shape.points), axes) for shape in chart.shapes}
-    if named := [shape for shape in chart.legend if shape.label.strip() not in ("", chart.title)]:
+    if named := [shape for shape in chart.legend if shape.label not in (c.UNNAMED, chart.title)]:
         handles, labels = [artists[shape] for shape in named], [shape.label for shape in named]
-        above = len(chart.title) * 1.3 + sum(len(label) + 6 for label in labels) < 72
-        place: dict[str, Any] = (
-            {"loc": "lower right", "bbox_to_anchor": (1, 1), "frameon": False}
-            if above
-            else {"loc": "upper right"}
-        )
-        legend = axes.legend(
-            handles,
-            labels,
-            fontsize=8,
-            ncols=5,
-            handlelength=1.2,
-            columnspacing=1,
-            borderaxespad=0.1,
-            **place,
-        )
-        for text in legend.get_texts():
+        fits = len(chart.title) * 1.3 + sum(len(label) + 6 for label in labels) < 72
+        options: dict[str, Any] = LEGEND | (BESIDE_TITLE if fits else {"loc": "upper right"})
+        for text in axes.legend(handles, labels, **options).get_texts():
             text.set(**PLAIN)
 
 
 def _artist(shape: c.Shape, points: np.ndarray, axes: Axes) -> Any:
     style = shape.style
-    if style in (c.TEXT, c.HEADING):
-        align = "center" if style is c.TEXT else "left"
-        return axes.text(
-            points[0, 0],
-            points[0, 1],
-            printable(shape.label),
-            size=8,
-            ha=align,
-            va="center",
-            clip_on=True,
-            color=c.INK,
-            **PLAIN,
-        )
+    if style.align:
+        (x, y), text = points[0], printable(shape.label)
+        return axes.text(x, y, text, size=8, ha=style.align, va="center", clip_on=True, color=c.INK, **PLAIN)
     pen: dict[str, Any] = {"lw": style.width * POINTS, "ls": "--" if style.dashed else "-"}
     if style.fill:
         rings = [Path(np.r_[ring, ring[:1]], closed=True) for ring in c.split(points)]

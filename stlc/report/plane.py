@@ -8,7 +8,8 @@ from stlc.ir import formula as f
 from stlc.ir.expr import ZERO, Expr, rewrite, walk
 from stlc.ir.problem import Problem
 from stlc.ir.semantics import Number
-from stlc.report.playback import Demand, is_pointwise
+from stlc.report.demands import Demand
+from stlc.report.playback import is_pointwise
 
 Point = tuple[Expr, Expr]
 

@@ -2,23 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from stlc.ir.expr import evaluate
 from stlc.report import charts as c
-from stlc.report.contours import corners, deepest, outlines, sampled, to_edge, zoomed
-from stlc.report.plane import Plane, Point, Region, skeleton
-from stlc.report.playback import Demand, Playback
+from stlc.report.contours import Field, corners, deepest, outlines, sampled, to_edge, zoomed
+from stlc.report.plane import Plane, Point, Region, planes, skeleton
+from stlc.report.playback import Playback
 
 PROBES = np.logspace(-8, 8, 97) * np.exp(2.4j * np.arange(97))  # a spiral through all scales and directions
 WIDEST, TALLEST = 0.4, 0.85  # a map's height over its width
 LETTER = 0.014  # a label's letter, as a share of the map's width
 COLOURS = {"keep out": c.GREY, "allowed": c.SKY, "conditional": c.AMBER, "goal": c.GREEN}
 WORK = 3e7  # nodes times grid points, for one region
+OUTLINES = 1600  # that moving regions may have between them, over all frames
 
 
 @dataclass(eq=False)
@@ -38,9 +38,24 @@ class Place:
         return "not " * ((self.side < 0) == (demand.label == demand.name)) + demand.name
 
 
-def places(plane: Plane, demands: Sequence[Demand], plan: Playback) -> list[Place]:
+def maps(plans: list[Playback]) -> tuple[list[c.Chart], np.ndarray, int]:
+    """With the samples that the slider stops at, fewer the more there is to move, and the stop to show."""
+    plan = plans[0]
+    views = {plane: _places(plane, plan) for plane in planes(plan.problem, plan.demands)}
+    moving = sum(1 + p.region.size // 60 for places in views.values() for p in places if p.region.reads)
+    count = min(len(plan.t), int(np.clip(OUTLINES / max(moving, 1), 9, 201)))
+    frames = np.linspace(0, len(plan.t) - 1, count).round().astype(int)
+    scenes = [Scene(plane, places, plans, frames) for plane, places in views.items()]
+    moment = scenes[0].moment if scenes else count - 1
+    for scene in scenes:
+        scene.moment = moment
+    titles = ["Path"] if len(scenes) < 2 else ["From above", "From the side"]
+    return list(map(Scene.chart, scenes, titles)), frames, moment
+
+
+def _places(plane: Plane, plan: Playback) -> list[Place]:
     """Regions that agree at every probe are one, as an obstacle that several agents avoid is."""
-    regions, found = list(plane.regions(demands)), dict[tuple[bytes, bool], Place]()
+    regions, found = list(plane.regions(plan.demands)), dict[tuple[bytes, bool], Place]()
     x, y = plan.values(plane.points[0])[:, 0]
     known = plan.at(np.linspace(0, len(plan.t) - 1, len(PROBES)).astype(int))
     values: dict[Region, np.ndarray] = {}
@@ -50,13 +65,11 @@ def places(plane: Plane, demands: Sequence[Demand], plan: Playback) -> list[Plac
         values |= dict(zip(own, evaluate([region.field for region in own], known | probes)))
     for region in sorted(regions, key=lambda region: region.demand.role != "reach"):
         demand = region.demand
-        kept = (
-            demand.role == "keep"
-            and not (demand.unless or demand.ended_by or region.optional)
-            and bool(plan.during(demand).all())
-        )
+        excused = demand.unless or demand.ended_by or region.optional
+        kept = demand.role == "keep" and not excused and bool(plan.during(demand).all())
         place = found.setdefault((abs(values[region]).tobytes(), kept), Place(region, kept, set()))
-        place.points |= {region.point} if demand.role == place.region.demand.role else set()
+        if demand.role == place.region.demand.role:
+            place.points.add(region.point)
     return list(found.values())
 
 
@@ -87,15 +100,17 @@ class Scene:
         x, y = map(tuple, self.view.T.tolist())
         return c.Chart(title, shapes, x, y, xlabel, ylabel, self.aspect, timed=False, instant=instant)
 
-    def _field(self, place: Place, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        (values,) = evaluate([place.region.field], self.known | dict(zip(place.region.point, (x, y))))
-        return np.fmax(np.minimum(place.side * values + 0 * (x + y), c.HUGE), -c.HUGE)
+    def _field(self, place: Place) -> Field:
+        def field(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+            (values,) = evaluate([place.region.field], self.known | dict(zip(place.region.point, (x, y))))
+            return np.fmax(np.minimum(place.side * values + 0 * (x + y), c.HUGE), -c.HUGE)
+
+        return field
 
     def _outlines(self, place: Place, boxes: np.ndarray, fineness: float) -> list[np.ndarray]:
-        size = min(
-            fineness * min(1, 3 / np.sqrt(len(self.places))), np.sqrt(WORK / place.region.size / len(boxes))
-        )
-        return outlines(partial(self._field, place), boxes, max(24, int(size)))
+        crowded = fineness * min(1, 3 / np.sqrt(len(self.places)))
+        affordable = np.sqrt(WORK / place.region.size / len(boxes))
+        return outlines(self._field(place), boxes, max(24, int(min(crowded, affordable))))
 
     def _survey(self) -> np.ndarray:
         """Find each region. Returns the points to show: the paths, the goals, and what else is near."""
@@ -104,7 +119,7 @@ class Scene:
         edges, reach, closest = [], np.ptp(starts, axis=0).max(), np.inf
         for place in self.places:
             path = self.paths[0][self.plane.points.index(place.region.point), self.frames]
-            ways = to_edge(partial(self._field, place), path)
+            ways = to_edge(self._field(place), path)
             distances = np.fmin(np.hypot(*ways.T), np.inf)
             nearest, moving = int(distances.argmin()), bool(place.region.reads)
             edges.append((path + ways)[[nearest] if moving else distances <= 2 * np.median(distances)])
@@ -124,15 +139,14 @@ class Scene:
                 if goal or len(edge) and np.ptp(corners(place.outline), axis=0).max() < 2.5 * size:
                     edge = corners(place.outline)
             elif place.kept and self.plane.reads[place.region.field] == set(place.region.point):
-                edge = np.r_[
-                    edge - 0.3 * np.ptp(box, axis=0), edge + 0.3 * np.ptp(box, axis=0)
-                ]  # both sides of a gap
+                room = 0.3 * np.ptp(box, axis=0)
+                edge = np.r_[edge - room, edge + room]  # both sides of a gap
             shown.append(edge)
         return np.concatenate(shown)
 
     def _locate(self, place: Place, window: np.ndarray) -> None:
         """Choose the side that does not run off to infinity, and trace it if it can be traced for good."""
-        field = partial(self._field, place)
+        field = self._field(place)
         holds = sampled(field, window[None], 17)[2] >= 0
         border = (holds[:, ::16].mean() + holds[..., ::16].mean()) / 2
         place.side = -1 if border > (0.5 if place.region.demand.role in ("keep", "maybe") else 0.9) else 1
@@ -167,7 +181,7 @@ class Scene:
             clockwise = np.column_stack([around[[0, 0, 1, 1], 0], around[[0, 1, 1, 0], 1]])
             frames = [c.pieces([place.outline, *[clockwise] * (place.kept and place.side > 0)])]
         else:
-            boxes = zoomed(partial(self._field, place), around[None])
+            boxes = zoomed(self._field(place), around[None])
             frames = self._outlines(place, boxes, 24 if others else 64 if region.reads else 400)
         if max(map(len, frames)) < 2:
             return None
@@ -185,7 +199,7 @@ class Scene:
             name, box = c.shortened(name, 24), corners(place.outline)
             spot = np.array([box[:, 0].mean(), box[1, 1] + 1.3 * letter[1]])
             if place.side < 0 and np.ptp(box[:, 0]) > len(name) * letter[0]:
-                spot = deepest(partial(self._field, place), box)
+                spot = deepest(self._field(place), box)
             room, visible = letter * [len(name) / 2, 1], (spot == spot.clip(*self.view)).all()
             spot = spot.clip(self.view[0] + room, self.view[1] - room)
             if visible and all((abs(spot - at) > room + other).any() for at, other in taken):
@@ -198,9 +212,9 @@ class Scene:
             yield c.Shape(c.THIN, poses[0], c.GREY)
             yield c.Shape(c.LIMB, poses[self.moment], c.INK, frames=poses)
         stride, style = 1 + len(self.plan.t) // 1500, c.THIN if len(names) > 8 else c.LINE
-        for number, (plan, paths) in enumerate(zip(self.plans, self.paths)):
+        for plan, paths in zip(self.plans, self.paths):
             for index, (name, path) in enumerate(zip(names, paths)):
-                colour, spots = c.colour(number if plan.name else index), list(path[self.frames, None])
+                colour, spots = plan.colour(index), list(path[self.frames, None])
                 yield c.Shape(style, np.r_[path[::stride], path[-1:]], colour, plan.name or name)
                 if plan.problem.integrator == "discrete" and len(path) <= 80:
                     yield c.Shape(c.SPECK, path, colour)

@@ -15,9 +15,7 @@ COLOURS = {"satisfied": "green", "below_margin": "yellow"}
 
 def summary(result: dict[str, Any]) -> str:
     status, seconds = result["status"], result["seconds"]
-    headline = click.style(status.replace("_", " "), COLOURS.get(status, "red"), bold=True)
-    title = result["mission"]["title"]
-    lines = [f"{printable(title)}: {headline}" if title else headline]
+    lines = [headline(result, status.replace("_", " "), COLOURS.get(status, "red"))]
     if result["interrupted"]:
         lines[0] += " (interrupted: the best so far)"
     width = max(map(len, ["task", *result["tasks"]]))
@@ -34,14 +32,20 @@ def summary(result: dict[str, Any]) -> str:
         finer = result["checked"] == "fine grid"
         facts["checked"] = "in float64, at the samples" + " and on a grid ten times finer" * finer
     first = seconds["first_satisfying"]
-    facts["time"] = f"{duration(seconds['solve'])} with {result['method']}"
-    facts["time"] = f"{facts['time']}{'' if first is None else f' (first plan in {duration(first)})'}"
-    facts["time"] = f"{facts['time']}, after {duration(seconds['compile'])} of compiling"
+    early = "" if first is None else f" (first plan in {duration(first)})"
+    solving, compiling = duration(seconds["solve"]), duration(seconds["compile"])
+    facts["time"] = f"{solving} with {result['method']}{early}, after {compiling} of compiling"
     facts["files"] = ", ".join(result["files"].values())
     lines += ["", *(f"  {name:8} {printable(text)}" for name, text in facts.items() if text)]
     if remarks := result["reasons"] + result["notes"]:
         lines += ["", *(f"  - {printable(remark)}" for remark in remarks)]
     return "\n".join(lines)
+
+
+def headline(result: dict[str, Any], outcome: str, colour: str | None = None) -> str:
+    """After the mission's title, if it has one."""
+    title, outcome = result["mission"]["title"], click.style(outcome, colour, bold=True)
+    return f"{printable(title)}: {outcome}" if title else outcome
 
 
 def duration(seconds: float) -> str:

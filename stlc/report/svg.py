@@ -10,31 +10,31 @@ from stlc.report.markup import Html, tag
 
 WIDTH, BELOW, ABOVE, RIGHT = 540, 34, 8, 12
 DETAIL = 5  # paths are in whole fifths of a pixel
+ANCHORS = {"center": "middle", "left": "start"}
 
 
 def figure(chart: c.Chart, progress: np.ndarray, moment: int) -> Html:
     """`progress` is the share of the horizon at each stop of the slider, and `moment` the stop to show."""
     columns, rows = chart.ticks
-    left = (
-        max(46, 8 + 7 * max(map(len, rows.values()), default=0)) + 14 * bool(chart.ylabel) if rows else RIGHT
-    )
+    digits = max(map(len, rows.values()), default=0)
+    left = max(46, 8 + 7 * digits) + 14 * bool(chart.ylabel) if rows else RIGHT
     width = round(WIDTH - left - RIGHT)
     height = round(width * chart.height)
     origin, scale = np.array([chart.x[0], chart.y[1]]), [width, -height] / np.ptp([chart.x, chart.y], axis=1)
 
-    def placed(points: Any) -> np.ndarray:
-        return (chart.near(np.asarray(points, float)) - origin) * scale
+    def placed(points: np.ndarray) -> np.ndarray:
+        return (chart.near(points) - origin) * scale
 
     xs, ys = (np.array(list(columns)) - origin[0]) * scale[0], (np.array(list(rows)) - origin[1]) * scale[1]
     grid = "".join([*(f"M{x:.1f} 0v{height}" for x in xs), *(f"M0 {y:.1f}h{width}" for y in ys)])
-    drawn = [
-        _text(shape, placed(shape.points)[0]) for shape in chart.shapes if shape.style in (c.TEXT, c.HEADING)
-    ]
-    paths = [
-        _path(shape, *(_spelled(placed(points), shape.style) for points in (shape.points, *shape.frames)))
-        for shape in chart.shapes
-        if shape.style not in (c.TEXT, c.HEADING)
-    ]
+    paths, drawn = [], []
+    for shape in chart.shapes:
+        if shape.style.align:
+            ((x, y),) = placed(shape.points)
+            drawn.append(_caption(shape.label, x, y + 4, ANCHORS[shape.style.align], class_="label"))
+        else:
+            outlines = (_spelled(placed(points), shape.style) for points in (shape.points, *shape.frames))
+            paths.append(_path(shape, *outlines))
     if chart.timed:
         cursor = [f"M{share * width:.1f} 0v{height}" for share in progress]
         drawn.append(
@@ -52,11 +52,8 @@ def figure(chart: c.Chart, progress: np.ndarray, moment: int) -> Html:
     picture = tag(
         "svg", *parts, viewBox=f"0 0 {WIDTH} {ABOVE + height + BELOW}", role="img", aria_label=chart.title
     )
-    return tag(
-        "figure",
-        tag("figcaption", tag("b", chart.title, title=chart.title), *_legend(chart, moment)),
-        picture,
-    )
+    caption = tag("figcaption", tag("b", chart.title, title=chart.title), *_legend(chart, moment))
+    return tag("figure", caption, picture)
 
 
 def _legend(chart: c.Chart, moment: int) -> Iterator[Html]:
@@ -64,18 +61,12 @@ def _legend(chart: c.Chart, moment: int) -> Iterator[Html]:
         key = "M0 5h80v40h-80z" if shape.style.fill else "M0 25h80"
         readings = [f"{value:.4g}" if abs(value) < 1e4 else f"{value:.7g}" for value in shape.readings]
         value = tag("output", readings[moment], data_frames="|".join(readings)) if readings else ""
-        swatch = tag("svg", _path(shape, key), viewBox="0 0 80 50") if shape.label.strip() else ""
+        swatch = tag("svg", _path(shape, key), viewBox="0 0 80 50") if shape.label != c.UNNAMED else ""
         yield tag("span", swatch, shape.label, value)
 
 
 def _caption(text: str, x: float, y: float, anchor: str = "middle", **more: Any) -> Html:
     return tag("text", text, x=f"{x:.1f}", y=f"{y:.1f}", text_anchor=anchor, **more)
-
-
-def _text(shape: c.Shape, at: np.ndarray) -> Html:
-    return _caption(
-        shape.label, at[0], at[1] + 4, "middle" if shape.style is c.TEXT else "start", class_="label"
-    )
 
 
 def _path(shape: c.Shape, outline: str, *frames: str) -> Html:
@@ -102,12 +93,9 @@ def _spelled(pixels: np.ndarray, style: c.Style) -> str:
     for piece in c.split(points):
         steps = np.diff(piece, axis=0)
         steps = steps[steps.any(axis=1)]
-        turns = np.flatnonzero(
-            np.r_[True, (np.sign(steps[1:]) != np.sign(steps[:-1])).any(axis=1) | steps[1:].all(axis=1)]
-        )
-        steps = (
-            np.add.reduceat(steps, turns) if len(steps) else np.zeros(2)
-        )  # level and upright runs are one step
+        # A level or upright run is one step.
+        turns = (np.sign(steps[1:]) != np.sign(steps[:-1])).any(axis=1) | steps[1:].all(axis=1)
+        steps = np.add.reduceat(steps, np.flatnonzero(np.r_[True, turns])) if len(steps) else np.zeros(2)
         way = " ".join(map(str, steps.astype(int).ravel().tolist()))
         found.append(f"M{piece[0, 0]:.0f} {piece[0, 1]:.0f}l{way}{'z' * bool(style.fill)}")
     return "".join(found)

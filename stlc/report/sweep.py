@@ -6,10 +6,10 @@ import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-import click
 import numpy as np
 
 from stlc.frontend.render import printable
+from stlc.report.summary import headline
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,28 +61,31 @@ def _satisfied(runs: list[Result]) -> int:
     return sum(run["status"] == "satisfied" for run in runs)
 
 
+def _tally(runs: list[Result]) -> str:
+    return f"{_satisfied(runs)} of {len(runs)} runs satisfied"
+
+
+def _number(value: float, digits: int) -> str:
+    return "-" if np.isnan(value) else f"{value:.{digits}g}"
+
+
 def summary(result: Result) -> str:
-    runs, swept, title = result["runs"], result["over"], result["mission"]["title"]
-    headline = click.style(f"{_satisfied(runs)} of {len(runs)} runs satisfied", bold=True)
-    headline += f" (interrupted: {result['planned'] - len(runs)} to go)" * result["interrupted"]
+    runs, swept = result["runs"], result["over"]
     rows = [[*swept, "satisfied", "median cost", "10%", "90%", "median robustness", "median seconds"]]
     for places in _groups(runs, swept).values():
         group = [runs[place] for place in places]
-        cost, seconds = _spread(group, "cost"), _percentiles(run["seconds"].get("solve") for run in group)
+        cost, robustness = (_spread(group, measure) for measure in MEASURES)
+        seconds = _percentiles(run["seconds"].get("solve") for run in group)
         figures = [
-            (cost[2], 5),
-            (cost[0], 5),
-            (cost[4], 5),
-            (_spread(group, "robustness")[2], 4),
-            (seconds[2], 3),
+            *(_number(cost[at], 5) for at in (2, 0, 4)),
+            _number(robustness[2], 4),
+            _number(seconds[2], 3),
         ]
-        rows.append(
-            [spelled(group[0]["params"][name]) for name in swept]
-            + [f"{_satisfied(group)}/{len(group)}"]
-            + ["-" if np.isnan(value) else f"{value:.{digits}g}" for value, digits in figures]
-        )
+        setting = [spelled(group[0]["params"][name]) for name in swept]
+        rows.append([*setting, f"{_satisfied(group)}/{len(group)}", *figures])
     widths = [max(map(len, column)) for column in zip(*rows)]
-    lines = [f"{printable(title)}: {headline}" if title else headline, ""]
+    rest = f" (interrupted: {result['planned'] - len(runs)} to go)" * result["interrupted"]
+    lines = [headline(result, _tally(runs)) + rest, ""]
     lines += ["  " + "  ".join(map(str.rjust, row, widths)) for row in rows]
     if failed := [f"  - {describe(run, swept)}" for run in runs if run["status"] == "error"]:
         lines += ["", *failed[:LINES], *[f"  - and {len(failed) - LINES} more"] * (len(failed) > LINES)]
@@ -100,9 +103,8 @@ def plot(result: Result, curves: list[np.ndarray]) -> Figure:
     measures = [name for name in MEASURES if name != "cost" or any(run["cost"] is not None for run in runs)]
     figure = Figure(figsize=(1.5 + 5 * len(measures), 3.9 + 3.1 * len(swept)), layout="constrained")
     title = printable(result["mission"]["title"] or "Sweep")[:60]
-    caption = f"{_satisfied(runs)} of {len(runs)} runs satisfied"
-    caption += "\nmedians, with bands from 25% to 75% and from 10% to 90%"
-    figure.suptitle(f"{title}: {caption}", parse_math=False, fontsize=11)
+    bands = "medians, with bands from 25% to 75% and from 10% to 90%"
+    figure.suptitle(f"{title}: {_tally(runs)}\n{bands}", parse_math=False, fontsize=11)
     panels = figure.subplots(len(swept) + 1, len(measures), squeeze=False)
     for column, measure in zip(panels.T, measures):
         for axes, name in zip(column, swept):

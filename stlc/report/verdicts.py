@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stlc.frontend.render import printable
 from stlc.monitor.results import VERDICTS, CheckResult, Evidence, TaskResult
 from stlc.monitor.tables import quoted
+from stlc.report.charts import HUGE, curve
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,6 +21,7 @@ SHOWN = 4  # of a long list of stretches, values or triggers
 EXPLAINED = 5  # traces, below a table of many
 COLUMNS = 6  # the most tasks that get a column each
 PANELS = 6
+DETAIL = 2000  # the stretches that a long trace is thinned to
 COLOURS = {"violated": "red", "inconclusive": "yellow", "satisfied": "green"}
 
 Line = list[str]  # pieces; one that is a verdict may be shown in its colour
@@ -119,22 +122,18 @@ def plot(result: CheckResult) -> Figure:
     figure = Figure(figsize=(11, 0.7 + 2.1 * len(parts)), layout="constrained")
     panels = figure.subplots(len(parts), 2, sharex=True, squeeze=False)
     cut = f" ({len(parts)} of {len(result.parts)} tasks)" * (len(parts) < len(result.parts))
-    figure.suptitle(f"{result.path}: {result.verdict}{cut}", parse_math=False)
+    figure.suptitle(printable(f"{result.path}: {result.verdict}{cut}"), parse_math=False)
     for (left, right), (name, part) in zip(panels, parts):
         series = result.signals(name, inner=True)
         _draw_signals(left, result, part, series["t"])
         _draw_robustness(right, series["t"], series[name])
-        left.set_title(f"{name}: {part.verdict}", loc="left", fontsize=10, parse_math=False)
-        right.set_title(
+        titles = (
+            f"{name}: {part.verdict}",
             f"{_number(part.robustness)} from {part.cause or 'no sample'}"[:70],
-            loc="left",
-            fontsize=10,
-            parse_math=False,
         )
-        for axes in (left, right):
-            spans = [
-                (start, end - start) for start, end in part.stretches[:: 1 + len(part.stretches) // 2000]
-            ]
+        spans = [(start, end - start) for start, end in part.stretches[:: 1 + len(part.stretches) // DETAIL]]
+        for axes, title in zip((left, right), titles):
+            axes.set_title(printable(title), loc="left", fontsize=10, parse_math=False)
             axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), color="#f6c6c2", zorder=0)
             if part.time is not None:
                 axes.axvline(part.time, color="0.3", linestyle=":", linewidth=1)
@@ -152,10 +151,10 @@ def _draw_signals(axes: Any, result: CheckResult, part: TaskResult, times: np.nd
         labels = [label for label in evidence.values if label not in drawn][:SHOWN]
         scale = axes.twinx() if drawn and labels else axes
         for label in labels:
-            row = trace[label]
+            row = np.where(abs(trace[label]) < HUGE, trace[label], np.nan)
             style = "default" if isinstance(evidence.values[label], float) else "steps-post"
             (drawn[label],) = scale.plot(
-                *_envelope(times, row), f"C{len(drawn)}", linewidth=1, drawstyle=style
+                *curve(times, row, DETAIL).T, f"C{len(drawn)}", linewidth=1, drawstyle=style
             )
             if isinstance(evidence.values[label], str):
                 codes = np.unique(row[~np.isnan(row)]).astype(int)[:10]
@@ -171,21 +170,13 @@ def _draw_signals(axes: Any, result: CheckResult, part: TaskResult, times: np.nd
 
 def _draw_robustness(axes: Any, times: np.ndarray, values: np.ndarray) -> None:
     """Infinities are drawn at the edge of the panel."""
-    edge = 1.3 * (np.abs(values[np.isfinite(values)]).max(initial=0) or 1)
-    axes.plot(*_envelope(times, values.clip(-edge, edge)), color="black", linewidth=1)
+    finite = values[abs(values) < HUGE]
+    edge = 1.3 * (abs(finite).max(initial=0) or 1)
+    axes.plot(*curve(times, values.clip(-edge, edge), DETAIL).T, color="black", linewidth=1)
     axes.axhline(0, color="0.6", linewidth=0.8)
     axes.set_ylabel("robustness")
-    if infinite := {sign * edge: f"{sign * np.inf:+}" for sign in (-1, 1) if (values == sign * np.inf).any()}:
-        finite = [tick for tick in axes.get_yticks() if abs(tick) < 0.85 * edge and np.isfinite(values).any()]
-        low, high = axes.get_ylim()
-        axes.set_yticks([*finite, *infinite], [*(f"{tick:g}" for tick in finite), *infinite.values()])
-        axes.set_ylim(low, high)
-
-
-def _envelope(times: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """At most a few thousand points, with every spike kept."""
-    if len(times) <= 4000:
-        return times, values
-    starts = np.arange(0, len(times), len(times) // 2000)
-    extremes = [fold.reduceat(values, starts) for fold in (np.fmin, np.fmax)]
-    return times[starts].repeat(2), np.stack(extremes, 1).ravel()
+    if ends := {sign * edge: f"{sign * np.inf:+}" for sign in (-1, 1) if (sign * values >= HUGE).any()}:
+        ticks = {
+            tick: f"{tick:g}" for tick in axes.get_yticks() if abs(tick) < 0.85 * edge and len(finite)
+        } | ends
+        axes.set(yticks=list(ticks), yticklabels=list(ticks.values()), ylim=axes.get_ylim())

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -106,6 +107,14 @@ def test_signal_and_plot_files(tmp_path):
     assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
     assert check(tmp_path / "m.stl", log, "--signal", log).exit_code == 2
     assert log.read_text().startswith("t,x,m")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_plot_takes_any_number_and_any_text(tmp_path):
+    (tmp_path / "m.stl").write_text('signal x signal m task always x > 0 task m == "\x1b"')
+    (log := tmp_path / "\x1b.csv").write_text("t,x,m\n0,1.7e308,a\n1,-1.7e308,a\n2,1,a\n")
+    assert check(tmp_path / "m.stl", log, "--plot", tmp_path / "p.svg").exit_code == 1
+    assert ElementTree.parse(tmp_path / "p.svg").getroot().tag.endswith("svg")
 
 
 def test_a_logs_text_cannot_steer_the_terminal(tmp_path):

@@ -196,6 +196,13 @@ def test_thinning_keeps_a_spike():
     assert {(777, 3), (99_999, -2), (100_000, 0)} <= set(map(tuple, points))
 
 
+def test_thinning_keeps_a_dip_beside_a_gap():
+    values = np.full(100_001, 5.0)
+    values[[1000, 1001]], values[50_000:60_000] = (1, np.nan), np.nan
+    before, after = c.split(c.curve(np.arange(100_001.0), values))
+    assert [1000, 1] in before.tolist() and before[-1, 0] < 50_000 < 60_000 <= after[0, 0]
+
+
 def test_bounds_too_far_to_draw_are_named(driven):
     text = TANK + "limit -50 <= u <= 1.2  task always x >= 0"
     assert panels(driven(text, 1.0)).sections["Signals and limits"][1].title == "u (bounds out of view: -50)"

@@ -10,10 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 
 import stlc
-from stlc.report import page
+from stlc.report import markup, page
 
 TITLE = r"</title><script>document.title='ran'</script><img src=x> $\frac$ & co"
 MISSION = f"""mission "{TITLE}"
@@ -79,16 +78,14 @@ def test_the_report_works_in_a_browser(solution, tmp_path):
 
 
 def test_a_page_needs_nothing_from_outside(solution):
-    figure = page.document("<b>", {"<b>": "<b>", "picture": page.image(Figure())})
-    for text in (
-        page.solution_page(solution),
-        page.comparison_page({"<b>": solution, "b": solution}),
-        figure,
-    ):
+    figure = markup.document("<b>", {"<b>": "<b>", "picture": markup.image(b"<svg/>", "<b>")})
+    methods = {"<b>": solution, "b": solution}
+    comparison = page.comparison_page(methods, dict.fromkeys(methods, solution.result | {"seconds": 1}))
+    for text in (page.solution_page(solution), comparison, figure):
         assert "default-src &#x27;none&#x27;" in text
         assert not re.search(r'https?:|url\(|href=|src="(?!data:)', text)
     assert "<b>" not in figure
-    assert "<td><b>" not in page.comparison_page({"<b>": solution})
+    assert "<td><b>" not in comparison
 
 
 def test_plot_keeps_text_as_text_and_saves(solution, tmp_path):

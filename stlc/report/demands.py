@@ -1,0 +1,122 @@
+"""What a mission asks for and when: its tasks and limits, taken apart at their temporal operators."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from stlc.errors import Span
+from stlc.ir import formula as f
+from stlc.ir.limits import smooth_parts
+from stlc.ir.problem import Problem
+
+UNTIL = re.compile(r"\b(until|since)\b")
+
+# It must hold at all of its times, or at some, or as events decide; or it is the trigger of an `implies`.
+Role = Literal["keep", "reach", "maybe", "when"]
+
+
+@dataclass(frozen=True, eq=False)
+class Demand:
+    """A formula with no temporal operator that a task or limit asks for between `start` and `end`."""
+
+    task: str  # empty for a limit
+    formula: f.Formula
+    margin: float = 0.0
+    span: Span = Span()  # of the nearest temporal operator
+    role: Role = "keep"
+    start: float = 0.0
+    end: float = 0.0
+    unless: tuple[f.Formula, ...] = ()  # each excuses it while it holds
+    ended_by: tuple[f.Formula, float] | None = None  # the right of an `until`, and when it starts to count
+    name: str = ""  # of the predicate
+    label: str = ""
+
+    @cached_property
+    def parts(self) -> f.Formula:
+        return smooth_parts(self.formula)
+
+    @property
+    def loop(self) -> tuple[str, Span, str]:
+        """What the demands that one `all` or `any` makes have in common."""
+        return self.task, self.span, self.label
+
+
+def demands(problem: Problem) -> list[Demand]:
+    roots = [Demand(task.name, task.formula, task.margin, task.span) for task in problem.tasks]
+    roots += [
+        Demand("", each.formula, span=each.span, end=math.inf)
+        for each in problem.limits
+        if not each.whole_plan
+    ]
+    return [found for root in roots for found in _within(root, root.formula, True, problem.source.text)]
+
+
+def _within(asked: Demand, formula: f.Formula, positive: bool, text: str) -> Iterator[Demand]:
+    match formula:
+        case f.Not(body):
+            yield from _within(asked, body, not positive, text)
+        case f.Always(window) | f.Eventually(window) | f.Until(window):
+            early, late = (-window.end, -window.start) if window.past else (window.start, window.end)
+            every = isinstance(formula, f.Always) == positive
+            role = asked.role if every or asked.role == "when" else "reach"
+            inner = replace(
+                asked, span=formula.span, start=asked.start + early, end=asked.end + late, role=role
+            )
+            if isinstance(formula, f.Until):
+                left, right = _sides(formula.span, text)
+                before = replace(inner, span=left, role="maybe", start=min(asked.start, inner.start))
+                once = positive and asked.role == "keep" and asked.start == asked.end and not window.past
+                if once and not any(map(f.is_temporal, f.children(formula))):
+                    before = replace(before, role="keep", ended_by=(formula.right, inner.start))
+                yield from _within(before, formula.left, positive, text)
+                inner = replace(inner, span=right, role="reach" if positive else "maybe")
+            yield from _within(inner, f.children(formula)[-1], positive, text)
+        case f.Implies(left, right):
+            yield from _within(replace(asked, role="when") if positive else asked, left, True, text)
+            yield from _within(_excused(asked, right, [f.Not(left)] * positive), right, positive, text)
+        case f.And(parts) | f.Or(parts) if not _is_plain(formula):
+            plain = tuple(filter(_is_plain, parts))
+            groups = [part for part in parts if not _is_plain(part)]
+            groups += [type(formula)(plain)] if len(plain) > 1 else plain
+            choices = [] if isinstance(formula, f.And) == positive else groups[:6]
+            for part in groups:
+                others = [other if positive else f.Not(other) for other in choices if other is not part]
+                yield from _within(_excused(asked, part, others), part, positive, text)
+        case f.Previous(body) | f.Exact(body) if f.is_temporal(body):
+            yield from _within(replace(asked, role="maybe"), body, positive, text)
+        case _:
+            name = formula.name if isinstance(formula, f.Named) else ""
+            label = name or _own_text(formula, asked.span, text)
+            label = "not " * (not positive) + label if label else text[asked.span.start : asked.span.end]
+            formula = formula if positive else f.Not(formula)
+            yield replace(asked, formula=formula, name=name, label=" ".join(label.split()))
+
+
+def _sides(span: Span, text: str) -> tuple[Span, Span]:
+    """Of an `until`. Where several are nested, each side is the whole."""
+    words = [word.start() for word in UNTIL.finditer(text, span.start, span.end)]
+    return (replace(span, end=words[0]), replace(span, start=words[0])) if len(words) == 1 else (span, span)
+
+
+def _own_text(formula: f.Formula, within: Span, text: str) -> str:
+    """Of a lone comparison that is written out in place."""
+    formula = formula.body if isinstance(formula, f.Exact) else formula
+    if isinstance(formula, f.Compare) and within.start <= formula.span.start < within.end:
+        return text[formula.span.start : formula.span.end]
+    return ""
+
+
+def _excused(asked: Demand, part: f.Formula, others: list[f.Formula]) -> Demand:
+    """As asked of `part`, when any of the `others` would do instead."""
+    if not others or asked.role != "keep":
+        return asked
+    if len(others) > 4 or any(map(f.is_temporal, [part, *others])):
+        return replace(asked, role="maybe")
+    return replace(asked, unless=(*asked.unless, *others))
+
+
+def _is_plain(formula: f.Formula) -> bool:
+    return not any(isinstance(each, f.Named | f.Implies | f.Temporal) for each in f.subformulas(formula))

@@ -1,0 +1,158 @@
+"""Charts of values over time, each among the bounds that the mission puts on it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from stlc.errors import Span
+from stlc.ir import formula as f
+from stlc.ir.calculus import slopes
+from stlc.ir.expr import ZERO, Expr, const, substitute
+from stlc.report import charts as c
+from stlc.report.demands import Demand
+from stlc.report.plane import Reads
+from stlc.report.playback import HAIR, Playback
+
+LINES = 40  # the most in a chart
+COLOURS = {"reach": c.GREEN, "keep": c.RED, "maybe": c.AMBER, "when": c.AMBER}  # of a bound, by its role
+
+
+class Series:
+    """`frames` are the samples at which a legend reads its lines."""
+
+    def __init__(self, plans: list[Playback], frames: np.ndarray) -> None:
+        self.plans, self.plan, self.frames = plans, plans[0], frames
+        self.problem, self.t, self.reads = self.plan.problem, self.plan.t, Reads()
+
+    def variables(self, mapped: bool) -> Iterator[c.Chart]:
+        """Each with the bounds on it alone. If there is a map, only those to keep: the map has the rest."""
+        bounds: dict[Expr, list[tuple[Demand, Expr, Expr]]] = defaultdict(list)
+        for demand in self.plan.demands:
+            for part in f.conjuncts(demand.parts) if demand.role == "keep" or not mapped else ():
+                if isinstance(part, f.Compare) and len(read := self.reads.steered(part.value)) == 1:
+                    (leaf,) = read
+                    if not self.reads[slope := slopes(part.value).get(leaf, ZERO)]:
+                        bounds[leaf].append((demand, -substitute([part.value], {leaf: 0})[0] / slope, slope))
+        everything = iter(self.plan.labels)
+        for variable in (*self.problem.states, *self.problem.inputs, *self.problem.signals):
+            leaves, found = list(islice(everything, variable.size))[:LINES], defaultdict(list)
+            for index, leaf in enumerate(leaves):
+                for demand, level, slope in bounds[leaf][:LINES]:
+                    row, sign = self.plan.values([level, slope])
+                    row = np.where(self.plan.during(demand), row, np.nan)
+                    found[row.tobytes(), bool(sign[0] < 0), demand.role].append(index)
+            marks, levels = [], [np.frombuffer(key[0]) for key in found]
+            for row, ((_, upper, role), owners) in zip(levels, found.items()):
+                shared = len(set(owners)) == len(leaves)
+                colour = COLOURS[role] if shared or self.plan.name else c.colour(owners[0])
+                marks += self._bound(row, upper, ~np.isnan(row), colour, shaded=shared and role == "keep")
+            rows, labels = (
+                [plan.values(leaves) for plan in self.plans],
+                variable.labels if variable.shape else (),
+            )
+            lines = self._lines(rows, labels, held=variable not in self.problem.states)
+            yield self._chart(variable.name, lines, marks, levels, named=True)
+
+    def quantities(self) -> Iterator[c.Chart]:
+        """What other limits bound: a norm, a rate or a running total."""
+        found: dict[Span, list[tuple[Expr, Expr, bool]]] = defaultdict(list)
+        for limit in self.problem.limits:
+            for part in f.conjuncts(f.normal_form(limit.formula)):
+                if isinstance(part, f.Compare) and part.relation[0] in "<>":
+                    ops, below = [leaf.op for leaf in self.reads.steered(part.value)], part.relation[0] == "<"
+                    if "final" not in ops and ops not in ([], ["var"]):
+                        left, right = (part.left, part.right, below), (part.right, part.left, not below)
+                        found[part.span].append(left if self.reads.steered(part.left) else right)
+        for span, parts in found.items():
+            quantities, limits, (upper, *_) = zip(*parts[:LINES])
+            levels = self.plan.values(dict.fromkeys(limits))
+            marks = [
+                mark for row in levels for mark in self._bound(row, upper, True, c.RED, len(levels) == 1)
+            ]
+            lines = self._lines([plan.values(quantities) for plan in self.plans])
+            title = " ".join(self.problem.source.text[span.start : span.end].split())
+            yield self._chart(title, lines, marks, levels)
+
+    def predicates(self) -> Iterator[c.Chart]:
+        """The robustness of each, in its funnel or else against its margin. Unmet tasks come first."""
+        charted: dict[Any, list[Demand]] = defaultdict(list)
+        for demand in self.plan.predicates:
+            charted[demand.label if demand.name else demand.loop].append(demand)
+        for members in sorted(
+            charted.values(), key=lambda each: each[0].task not in self.plan.solution.unmet
+        ):
+            first = members[0]
+            distinct = [first] if first.name else members
+            lines = self._lines([[plan.predicates[each] for each in distinct] for plan in self.plans])
+            marks, levels = (
+                [c.Shape(c.THIN, np.array([[0, 0], [self.t[-1], 0]]), c.GREY)],
+                [np.array([first.margin])],
+            )
+            if (funnel := self._funnel(first.label)) is None:
+                marks += self._margins(members[:LINES])
+            else:
+                marks.append(c.Shape(c.SHADE, c.band(self.t, *funnel), c.GREEN, "funnel"))
+                marks += [c.Shape(c.DASHED, c.curve(self.t, edge), c.GREEN) for edge in funnel]
+                levels.extend(funnel)
+            chart = self._chart(
+                first.label if first.name else f"{first.task}: {first.label}", lines, marks, levels
+            )
+            yield replace(chart, y=c.extent(chart.y, first.margin, 0, pad=0.03), ylabel="robustness")
+
+    def _funnel(self, label: str) -> np.ndarray | None:
+        """The method's bounds on a predicate, or else the mission's."""
+        if label in self.plan.solution.funnels and len(self.plans) == 1:
+            return self.plan.solution.funnels[label][:, : len(self.t)]
+        if given := self.problem.funnels.get(label):
+            return self.plan.values([given.lower or const(-np.inf), given.upper or const(np.inf)])
+        return None
+
+    def _margins(self, demands: list[Demand]) -> Iterator[c.Shape]:
+        for role, label in (("reach", "to reach"), ("keep", "too low")):
+            if asked := [demand for demand in demands if demand.role == role]:
+                where = np.any([self.plan.during(demand) for demand in asked], axis=0)
+                area, edge = self._bound(asked[0].margin, role == "reach", where, COLOURS[role])
+                yield from (replace(area, label=label), edge)
+
+    def _bound(self, level: Any, above: bool, where: Any, colour: str, shaded: bool = True) -> list[c.Shape]:
+        """A dashed level, shaded above or below."""
+        area = c.band(self.t, level if above else -np.inf, np.inf if above else level, where)
+        edge = c.Shape(c.DASHED, c.curve(self.t, np.where(where, level, np.nan)), colour)
+        return [c.Shape(c.SHADE, area, colour), edge] if shaded else [edge]
+
+    def _lines(self, rows: Sequence[Any], labels: Sequence[str] = (), held: bool = False) -> list[c.Shape]:
+        """`rows` has each plan's values, with a row for each line. The legend reads out a few."""
+        shapes = []
+        for plan, values in zip(self.plans, rows):
+            style = c.LINE if len(values) <= 4 else c.THIN
+            read_out = len(values) <= (4 if labels else 1) and not plan.name
+            for index, row in enumerate(values[:LINES]):
+                points = c.curve(self.t, row)
+                if held and len(points) == len(row):
+                    points = np.column_stack([self.t.repeat(2)[1:], row.repeat(2)[:-1]])
+                readings = np.where(row == -HAIR, 0, row)[self.frames] if read_out else ()
+                label = plan.name or (labels[index] if labels else c.UNNAMED)
+                shapes.append(c.Shape(style, points, plan.colour(index), label, readings=readings))
+        return shapes
+
+    def _chart(
+        self, title: str, lines: list[c.Shape], marks: list[c.Shape], levels: Any, named: bool = False
+    ) -> c.Chart:
+        """The view holds the lines, and those `levels` that would not flatten them. The rest are `named`."""
+        sound = np.isfinite(self.plan.solution.states).all(axis=1)
+        end = np.inf if sound.all() else 0.85 * self.t[sound.argmin()]  # before an attempt blows up
+        values = [line.points[line.points[:, 0] <= end, 1] for line in lines]
+        low, high = c.extent(*values)
+        near = [level[abs(level - level.clip(low, high)) <= 4 * (high - low)] for level in levels]
+        far = {
+            np.nanmax(level)
+            for level, kept in zip(levels, near)
+            if np.isfinite(level).any() and not len(kept)
+        }
+        if far and named:
+            title += f" (bounds out of view: {', '.join(f'{level:.4g}' for level in sorted(far)[:4])})"
+        return c.Chart(c.shortened(title, 200), [*marks, *lines], (0, self.t[-1]), c.extent(*values, *near))
