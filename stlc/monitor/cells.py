@@ -81,10 +81,12 @@ class Column:
             data = (data.cast(pl.Duration("ns")) if data.dtype == pl.Time else data).to_numpy()
         if (kind := data.dtype.kind) not in "mM":
             return Cells(data if kind == "f" else data.astype(np.int64, copy=False))
-        if (far := abs(data.astype(f"{kind}8[s]").view(np.int64)) > 2**63 // 10**9).any():
+        fine = f"{kind}8[ns]"
+        most = 2**63 // max(np.array(1, data.dtype).astype(fine).item(), 1)  # NumPy would wrap round past it
+        if (far := abs(data.view(np.int64)) > most).any():
             raise self.error(f"{quoted(data[far][0])} is too far from 1970", far.argmax())
         form: Form = "durations" if kind == "m" else "UTC dates" if zoned else "local dates"
-        return Cells(data.astype(f"{kind}8[ns]", copy=False).view(np.int64), np.isnat(data), form)
+        return Cells(data.astype(fine, copy=False).view(np.int64), np.isnat(data), form)
 
     def error(self, message: str, row: int | None = None) -> StlcError:
         return self.table.error(message, row, self.position)

@@ -87,17 +87,17 @@ class Monitor:
         if not problem.tasks and not problem.limits:
             raise StlcError(f"{problem.source.path}: there is no `task` or `limit` to check")
         self.problem = problem
-        self.tasks = {task.name: self._clauses(task.name, task.formula) for task in problem.tasks}
+        self.tasks = {
+            task.name: [
+                Clause(problem, task.name, part, semantics.Verdict()) for part in _split(task.formula)
+            ]
+            for task in problem.tasks
+        }
         self.clauses = [clause for clauses in self.tasks.values() for clause in clauses]
-        self.limits = [
-            Clause(
-                problem,
-                "limits",
-                limit.formula if limit.whole_plan else Always(Window(), limit.formula),
-                ToRounding(),
-            )
-            for limit in problem.limits
-        ]
+        limits = (
+            each.formula if each.whole_plan else Always(Window(), each.formula) for each in problem.limits
+        )
+        self.limits = [Clause(problem, "limits", formula, ToRounding()) for formula in limits]
 
     def robustness(
         self,
@@ -149,9 +149,6 @@ class Monitor:
         tasks = {name: result(clauses) for name, clauses in self.tasks.items()}
         limits = result(self.limits) if self.limits else None
         return CheckResult(trace.name, tasks, limits, trace.notes, trace, partial(self.signals, trace))
-
-    def _clauses(self, name: str, formula: Formula) -> list[Clause]:
-        return [Clause(self.problem, name, part, semantics.Verdict()) for part in _split(formula)]
 
     def _read(self, source: Any, clauses: list[Clause], evaluators: list[Evaluator], options: Any) -> Trace:
         needed = [leaf for each in evaluators for leaf in each.reads if leaf.kind in RECORDED]

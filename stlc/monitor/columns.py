@@ -83,7 +83,7 @@ def time_column(table: Table, name: str | None, taken: Collection[int]) -> int |
         if (position := table.find(name)) is None:
             raise table.error(f"no time column {quoted(name)}; {listing(table.header)}")
         return position
-    found = [position for position, title in enumerate(table.header) if loosely(title) in TIME_NAMES]
+    found = sorted(position for title in TIME_NAMES for position in table.alike.get(title, []))
     # `T` beside `time` is more likely a temperature.
     found = [p for p in found if p not in taken] or [p for p in found if table.header[p] != "T"]
     found = [p for p in found if table.header[p].strip() != "T"] or found

@@ -24,9 +24,9 @@ class Table:
 
     def __init__(self, name: str, header: Sequence[str], load: Loader, is_mapping: bool = False) -> None:
         self.name, self.header, self.load, self.is_mapping = name, header, load, is_mapping
-        self._alike: dict[str, list[int]] = {}
+        self.alike: dict[str, list[int]] = {}  # the positions of each title, `loosely` spelled
         for position, title in enumerate(header):
-            self._alike.setdefault(loosely(title), []).append(position)
+            self.alike.setdefault(loosely(title), []).append(position)
 
     def place(self, row: int) -> str:
         return f"row {row + 1}"
@@ -41,7 +41,7 @@ class Table:
 
     def find(self, name: str) -> int | None:
         """The column with this exact name, or else the only one that differs by case or spaces."""
-        alike = self._alike.get(loosely(name), [])
+        alike = self.alike.get(loosely(name), [])
         found = [position for position in alike if self.header[position] == name] or alike
         if len(found) > 1:
             numbers = " and ".join(str(position + 1) for position in found)

@@ -12,6 +12,7 @@ from stlc.report.demands import Demand
 from stlc.report.playback import is_pointwise
 
 Point = tuple[Expr, Expr]
+LINEAR = {"add": 2, "sub": 2, "neg": 1, "mul": 1, "div": 1}  # how many operands may vary
 
 
 class Reads(dict[Expr, frozenset[Expr]]):
@@ -40,10 +41,7 @@ class Reads(dict[Expr, frozenset[Expr]]):
         read = self.of(compare).intersection(point)
         for expr in walk([compare.left, compare.right], read.__contains__) if len(read) > 1 else ():
             varying = sum(not read.isdisjoint(self[arg]) for arg in expr.args)
-            if (
-                varying > {"add": 2, "sub": 2, "neg": 1, "mul": 1, "div": 1}.get(expr.op, 0)
-                and expr not in read
-            ):
+            if varying > LINEAR.get(expr.op, 0) and expr not in read:
                 return False
         return True
 
@@ -75,18 +73,16 @@ class Plane:
     def regions(self, demands: Sequence[Demand]) -> Iterator[Region]:
         semantics = Number()
         for demand in demands:
-            for point, parts in self._by_point(demand.parts).items():
-                if seen := self._restricted(parts, point):
+            parts = {part: self.reads.of(part) for part in f.conjuncts(demand.parts)}
+            for point in self.points:
+                own = f.And(tuple(part for part, read in parts.items() if not read.isdisjoint(point)))
+                if seen := self._restricted(own, point):
                     for shape, optional in self._shapes(seen, point, False):
                         field = semantics.value(shape)
                         if self.hidden & self.reads[field]:
                             (field,) = rewrite([field], self._projected)
                         if all(map(is_pointwise, self.reads[field] - set(point))):
                             yield Region(field, point, demand, optional, self.reads[field] - set(point))
-
-    def _by_point(self, formula: f.Formula) -> dict[Point, f.Formula]:
-        parts = [(part, self.reads.of(part)) for part in f.conjuncts(formula)]
-        return {p: f.And(tuple(part for part, read in parts if not read.isdisjoint(p))) for p in self.points}
 
     def _restricted(self, formula: f.Formula, point: Point) -> f.Formula | None:
         """Without the comparisons that say nothing of the point."""
@@ -105,18 +101,15 @@ class Plane:
         if isinstance(formula, f.Compare):
             yield formula, optional
             return
-        edges, parts = [], f.children(formula)
+        edges, parts, choice = [], f.children(formula), isinstance(formula, f.Or)
         for part in parts:
             narrow = len(self.reads.of(part).intersection(point)) < 2
             if narrow or isinstance(part, f.Compare) and self.reads.is_flat(part, point):
                 edges.append(part)
             else:
-                yield from self._shapes(part, point, optional or isinstance(formula, f.Or))
+                yield from self._shapes(part, point, optional or choice)
         if edges:
-            yield (
-                f.with_children(formula, edges),
-                optional or isinstance(formula, f.Or) and len(edges) < len(parts),
-            )
+            yield f.with_children(formula, edges), optional or choice and len(edges) < len(parts)
 
     def _projected(self, expr: Expr) -> Expr | None:
         """A ball's shadow is the disc that is left without the square of the hidden coordinate."""
@@ -136,9 +129,11 @@ def planes(problem: Problem, demands: Sequence[Demand]) -> list[Plane]:
     found = [point for expr in nodes if expr.op == "add" for point in _measured(expr, reads)]
     found += [point for demand in tasks for point in _enclosed(demand, rows, reads, curves=not found)]
     points = list(dict.fromkeys(found))
+    # Where a point is computed from angles, the angles are not a place.
     angles = {leaf for expr in nodes if expr.op in ("sin", "cos") for leaf in reads[expr]}
     if not all(angles.issuperset(point) for point in points) and any(p[0].op != "var" for p in points):
         points = [point for point in points if not angles.issuperset(point)]
+    # Nor is a velocity.
     rates = [reads.steered(problem.dynamics[p[0].data[1]]) - {p[0]} for p in points if p[0].op == "var"]
     points = [point for point in points if {point[0]} not in rates] or points
     third = {(row[0], row[1]): row[2] for row in rows if len(row) == 3}

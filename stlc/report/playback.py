@@ -15,6 +15,7 @@ from stlc.ir.operators import OPERATORS
 from stlc.ir.problem import Problem
 from stlc.ir.semantics import Number, expand
 from stlc.ir.system import constants
+from stlc.monitor.columns import fields
 from stlc.report.charts import colour
 from stlc.report.demands import Demand
 
@@ -46,9 +47,8 @@ class Playback:
         self.name, self.number = name, number
         signals = [solution.trajectory[each.name].reshape(len(self.t), -1) for each in problem.signals]
         columns = np.hstack([solution.states, solution.inputs, *signals]).T.copy()
-        self.rows: dict[Expr, Any] = dict(zip([*problem.x, *problem.u, *problem.w, TIME], [*columns, self.t]))
-        declared = (*problem.states, *problem.inputs, *problem.signals)
-        self.labels = dict(zip(self.rows, (label for each in declared for label in each.labels)))
+        self.fields = fields(problem)
+        self.rows: dict[Expr, Any] = dict(zip(self.fields, columns)) | {TIME: self.t}
         self.scalars, self._semantics = constants(problem), _Signed()
 
     @cached_property

@@ -91,7 +91,10 @@ class Scene:
             self.view = self.view.mean(axis=0) + np.outer([-0.5, 0.5], [width, width * self.aspect])
 
     def chart(self, title: str) -> c.Chart:
-        names = [[self.plan.labels.get(each, "") for each in point] for point in self.plane.points]
+        fields = self.plan.fields
+        names = [
+            [fields[each].label if each in fields else "" for each in point] for point in self.plane.points
+        ]
         xlabel, ylabel = names[0] if len(names) == 1 and all(names[0]) else ("", "")
         regions = sorted(filter(None, map(self._region, self.places)), key=lambda pair: pair[0])
         paths = self._paths([name.removesuffix("[0]") * (len(names) > 1) for name, _ in names])

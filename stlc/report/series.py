@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -37,9 +37,9 @@ class Series:
                     (leaf,) = read
                     if not self.reads[slope := slopes(part.value).get(leaf, ZERO)]:
                         bounds[leaf].append((demand, -substitute([part.value], {leaf: 0})[0] / slope, slope))
-        everything = iter(self.plan.labels)
-        for variable in (*self.problem.states, *self.problem.inputs, *self.problem.signals):
-            leaves, found = list(islice(everything, variable.size))[:LINES], defaultdict(list)
+        fields = self.plan.fields
+        for variable, elements in groupby(fields, lambda leaf: fields[leaf].signal):
+            leaves, found = list(elements)[:LINES], defaultdict(list)
             for index, leaf in enumerate(leaves):
                 for demand, level, slope in bounds[leaf][:LINES]:
                     row, sign = self.plan.values([level, slope])
@@ -50,11 +50,8 @@ class Series:
                 shared = len(set(owners)) == len(leaves)
                 colour = COLOURS[role] if shared or self.plan.name else c.colour(owners[0])
                 marks += self._bound(row, upper, ~np.isnan(row), colour, shaded=shared and role == "keep")
-            rows, labels = (
-                [plan.values(leaves) for plan in self.plans],
-                variable.labels if variable.shape else (),
-            )
-            lines = self._lines(rows, labels, held=variable not in self.problem.states)
+            labels, held = variable.labels if variable.shape else (), leaves[0].kind != "state"
+            lines = self._lines([plan.values(leaves) for plan in self.plans], labels, held)
             yield self._chart(variable.name, lines, marks, levels, named=True)
 
     def quantities(self) -> Iterator[c.Chart]:
@@ -63,16 +60,17 @@ class Series:
         for limit in self.problem.limits:
             for part in f.conjuncts(f.normal_form(limit.formula)):
                 if isinstance(part, f.Compare) and part.relation[0] in "<>":
-                    ops, below = [leaf.op for leaf in self.reads.steered(part.value)], part.relation[0] == "<"
-                    if "final" not in ops and ops not in ([], ["var"]):
-                        left, right = (part.left, part.right, below), (part.right, part.left, not below)
-                        found[part.span].append(left if self.reads.steered(part.left) else right)
+                    ops = [leaf.op for leaf in self.reads.steered(part.value)]
+                    if "final" not in ops and ops not in ([], ["var"]):  # `variables` bounds a lone one
+                        quantity, level, upper = part.left, part.right, part.relation[0] == "<"
+                        if not self.reads.steered(quantity):
+                            quantity, level, upper = level, quantity, not upper
+                        found[part.span].append((quantity, level, upper))
         for span, parts in found.items():
             quantities, limits, (upper, *_) = zip(*parts[:LINES])
-            levels = self.plan.values(dict.fromkeys(limits))
-            marks = [
-                mark for row in levels for mark in self._bound(row, upper, True, c.RED, len(levels) == 1)
-            ]
+            levels, marks = self.plan.values(dict.fromkeys(limits)), []
+            for row in levels:
+                marks += self._bound(row, upper, True, c.RED, shaded=len(levels) == 1)
             lines = self._lines([plan.values(quantities) for plan in self.plans])
             title = " ".join(self.problem.source.text[span.start : span.end].split())
             yield self._chart(title, lines, marks, levels)
@@ -82,25 +80,21 @@ class Series:
         charted: dict[Any, list[Demand]] = defaultdict(list)
         for demand in self.plan.predicates:
             charted[demand.label if demand.name else demand.loop].append(demand)
-        for members in sorted(
-            charted.values(), key=lambda each: each[0].task not in self.plan.solution.unmet
-        ):
+        unmet = self.plan.solution.unmet
+        for members in sorted(charted.values(), key=lambda members: members[0].task not in unmet):
             first = members[0]
             distinct = [first] if first.name else members
             lines = self._lines([[plan.predicates[each] for each in distinct] for plan in self.plans])
-            marks, levels = (
-                [c.Shape(c.THIN, np.array([[0, 0], [self.t[-1], 0]]), c.GREY)],
-                [np.array([first.margin])],
-            )
+            marks = [c.Shape(c.THIN, np.array([[0, 0], [self.t[-1], 0]]), c.GREY)]
+            levels = [np.array([first.margin])]
             if (funnel := self._funnel(first.label)) is None:
                 marks += self._margins(members[:LINES])
             else:
                 marks.append(c.Shape(c.SHADE, c.band(self.t, *funnel), c.GREEN, "funnel"))
                 marks += [c.Shape(c.DASHED, c.curve(self.t, edge), c.GREEN) for edge in funnel]
                 levels.extend(funnel)
-            chart = self._chart(
-                first.label if first.name else f"{first.task}: {first.label}", lines, marks, levels
-            )
+            title = first.label if first.name else f"{first.task}: {first.label}"
+            chart = self._chart(title, lines, marks, levels)
             yield replace(chart, y=c.extent(chart.y, first.margin, 0, pad=0.03), ylabel="robustness")
 
     def _funnel(self, label: str) -> np.ndarray | None:

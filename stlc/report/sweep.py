@@ -36,11 +36,11 @@ def describe(run: Result, swept: Iterable[str]) -> str:
     return printable(f"{which}: {run.get('error') or run['status'].replace('_', ' ')}{cost}")
 
 
-def _groups(runs: list[Result], names: Iterable[str]) -> dict[str, list[int]]:
-    """The runs' places, by their values of some params."""
-    found: dict[str, list[int]] = {}
-    for place, run in enumerate(runs):
-        found.setdefault(_setting(run, names), []).append(place)
+def _groups(runs: list[Result], names: Iterable[str]) -> dict[str, list[Result]]:
+    """By their values of some params."""
+    found: dict[str, list[Result]] = {}
+    for run in runs:
+        found.setdefault(_setting(run, names), []).append(run)
     return found
 
 
@@ -57,12 +57,8 @@ def _spread(runs: Iterable[Result], measure: str) -> np.ndarray:
     return _percentiles(run[measure] for run in runs if measure != "cost" or run["status"] in held)
 
 
-def _satisfied(runs: list[Result]) -> int:
-    return sum(run["status"] == "satisfied" for run in runs)
-
-
-def _tally(runs: list[Result]) -> str:
-    return f"{_satisfied(runs)} of {len(runs)} runs satisfied"
+def _tally(runs: list[Result], form: str = "{} of {} runs satisfied") -> str:
+    return form.format(sum(run["status"] == "satisfied" for run in runs), len(runs))
 
 
 def _number(value: float, digits: int) -> str:
@@ -72,8 +68,7 @@ def _number(value: float, digits: int) -> str:
 def summary(result: Result) -> str:
     runs, swept = result["runs"], result["over"]
     rows = [[*swept, "satisfied", "median cost", "10%", "90%", "median robustness", "median seconds"]]
-    for places in _groups(runs, swept).values():
-        group = [runs[place] for place in places]
+    for group in _groups(runs, swept).values():
         cost, robustness = (_spread(group, measure) for measure in MEASURES)
         seconds = _percentiles(run["seconds"].get("solve") for run in group)
         figures = [
@@ -82,7 +77,7 @@ def summary(result: Result) -> str:
             _number(seconds[2], 3),
         ]
         setting = [spelled(group[0]["params"][name]) for name in swept]
-        rows.append([*setting, f"{_satisfied(group)}/{len(group)}", *figures])
+        rows.append([*setting, _tally(group, "{}/{}"), *figures])
     widths = [max(map(len, column)) for column in zip(*rows)]
     rest = f" (interrupted: {result['planned'] - len(runs)} to go)" * result["interrupted"]
     lines = [headline(result, _tally(runs)) + rest, ""]
@@ -98,7 +93,7 @@ def plot(result: Result, curves: list[np.ndarray]) -> Figure:
     """A column for cost and one for robustness; a row for each param, and one for the learning curves."""
     from matplotlib.figure import Figure
 
-    runs = result["runs"]
+    runs = [run | {"curve": curve} for run, curve in zip(result["runs"], curves)]
     swept = {name: values for name, values in result["over"].items() if len(values) > 1}
     measures = [name for name in MEASURES if name != "cost" or any(run["cost"] is not None for run in runs)]
     figure = Figure(figsize=(1.5 + 5 * len(measures), 3.9 + 3.1 * len(swept)), layout="constrained")
@@ -109,7 +104,7 @@ def plot(result: Result, curves: list[np.ndarray]) -> Figure:
     for column, measure in zip(panels.T, measures):
         for axes, name in zip(column, swept):
             _by_param(axes, runs, swept, name, measure)
-        _by_progress(column[-1], runs, curves, swept, measure)
+        _by_progress(column[-1], runs, swept, measure)
         for axes in column:
             axes.set_ylabel(measure)
             axes.ticklabel_format(axis="y", useOffset=False)
@@ -132,30 +127,23 @@ def _by_param(axes: Axes, runs: list[Result], swept: dict[str, list[Any]], name:
     elif x.min() > 0 and x.max() > 30 * x.min():
         axes.set_xscale("log")
     lines = _groups(runs, [other for other in swept if other != name])
-    for setting, places in (lines if len(lines) <= LINES else _groups(runs, [])).items():
-        at: dict[str, list[Result]] = {label: [] for label in labels}
-        for place in places:
-            at[spelled(runs[place]["params"][name])].append(runs[place])
-        spreads, order = np.array([_spread(at[label], measure) for label in labels]), x.argsort()
+    for setting, group in (lines if len(lines) <= LINES else {"": runs}).items():
+        at, order = _groups(group, [name]), x.argsort()
+        spreads = np.array([_spread(at.get(f"{name}={label}", []), measure) for label in labels])
         _bands(axes, x[order], spreads[order], setting, marker="o")
     axes.set_xlabel(name, parse_math=False)
 
 
-def _by_progress(
-    axes: Axes, runs: list[Result], curves: list[np.ndarray], swept: Iterable[str], measure: str
-) -> None:
+def _by_progress(axes: Axes, runs: list[Result], swept: Iterable[str], measure: str) -> None:
     """Against rollouts where they are what moves a method on, and otherwise against time."""
-    sampled = all(
-        len(curve) > 2 and curve[-1, 0] > curve[len(curve) // 2, 0] for curve in curves if len(curve)
-    )
-    clock, groups = 0 if sampled else 1, list(_groups(runs, swept).items())
-    for setting, places in groups[:: 1 + (len(groups) - 1) // LINES]:
-        if group := [curves[place][:, [clock, MEASURES[measure]]] for place in places if len(curves[place])]:
-            x = np.linspace(
-                max(curve[0, 0] for curve in group), 1.05 * max(curve[-1, 0] for curve in group), 100
-            )
-            held = [curve[np.searchsorted(curve[:, 0], x, "right") - 1, 1] for curve in group]
-            _bands(axes, x, np.array([_percentiles(values) for values in zip(*held)]), setting)
+    counts = [run["curve"][:, 0] for run in runs if len(run["curve"])]
+    sampled = all(len(count) > 2 and count[-1] > count[len(count) // 2] for count in counts)
+    columns, groups = [0 if sampled else 1, MEASURES[measure]], list(_groups(runs, swept).items())
+    for setting, group in groups[:: 1 + (len(groups) - 1) // LINES]:
+        if curves := [run["curve"][:, columns].T for run in group if len(run["curve"])]:
+            x = np.linspace(max(at[0] for at, _ in curves), 1.05 * max(at[-1] for at, _ in curves), 100)
+            held = [values[at.searchsorted(x, "right") - 1] for at, values in curves]
+            _bands(axes, x, np.array(list(map(_percentiles, zip(*held)))), setting)
     axes.set_xlabel("rollouts" if sampled else "seconds of solving")
 
 

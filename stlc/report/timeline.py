@@ -13,7 +13,7 @@ ROWS = 20  # at most
 
 
 def timeline(plans: list[Playback]) -> list[c.Chart]:
-    """None if there are no tasks. The demands of one loop share a row, unless there is room for all."""
+    """One chart, if there are tasks. A loop's demands share a row, unless there is room for all."""
     plan, loops = plans[0], defaultdict[Any, list[Demand]](list)
     for demand in plan.predicates:
         loops[demand.loop].append(demand)
@@ -33,9 +33,8 @@ def timeline(plans: list[Playback]) -> list[c.Chart]:
                     area = c.band(plan.t, top - lane * (number + 1), top - lane * number, where, overhang=0.5)
                     shapes.append(c.Shape(style, area, colour, meaning))
     height = len(rows) * (0.056 + 0.012 * len(plans))
-    return (
-        [c.Chart(title, shapes, (0, plan.t[-1]), (-len(rows) - 0.15, 0), "t", None, height)] if rows else []
-    )
+    chart = c.Chart(title, shapes, (0, plan.t[-1]), (-len(rows) - 0.15, 0), "t", None, height)
+    return [chart] if rows else []
 
 
 def _label(row: list[Demand], loop: list[Demand]) -> str:

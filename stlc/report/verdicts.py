@@ -127,12 +127,9 @@ def plot(result: CheckResult) -> Figure:
         series = result.signals(name, inner=True)
         _draw_signals(left, result, part, series["t"])
         _draw_robustness(right, series["t"], series[name])
-        titles = (
-            f"{name}: {part.verdict}",
-            f"{_number(part.robustness)} from {part.cause or 'no sample'}"[:70],
-        )
+        origin = f"{_number(part.robustness)} from {part.cause or 'no sample'}"[:70]
         spans = [(start, end - start) for start, end in part.stretches[:: 1 + len(part.stretches) // DETAIL]]
-        for axes, title in zip((left, right), titles):
+        for axes, title in ((left, f"{name}: {part.verdict}"), (right, origin)):
             axes.set_title(printable(title), loc="left", fontsize=10, parse_math=False)
             axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), color="#f6c6c2", zorder=0)
             if part.time is not None:
@@ -176,7 +173,6 @@ def _draw_robustness(axes: Any, times: np.ndarray, values: np.ndarray) -> None:
     axes.axhline(0, color="0.6", linewidth=0.8)
     axes.set_ylabel("robustness")
     if ends := {sign * edge: f"{sign * np.inf:+}" for sign in (-1, 1) if (sign * values >= HUGE).any()}:
-        ticks = {
-            tick: f"{tick:g}" for tick in axes.get_yticks() if abs(tick) < 0.85 * edge and len(finite)
-        } | ends
+        inner = [tick for tick in axes.get_yticks() if abs(tick) < 0.85 * edge and len(finite)]
+        ticks = {tick: f"{tick:g}" for tick in inner} | ends
         axes.set(yticks=list(ticks), yticklabels=list(ticks.values()), ylim=axes.get_ylim())
