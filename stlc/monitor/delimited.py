@@ -42,7 +42,7 @@ class Delimited(Table):
             file.seek(max(file.seek(0, io.SEEK_END) - BLOCK, 0))
             tail = file.read().decode(errors="replace")
         self.unfinished = tail.rpartition(self.newline)[2]  # what follows the last line end
-        self.last_line = tail.rstrip().rpartition(self.newline)[2]
+        self.ends_in_quotes = tail.rpartition('"')[0].endswith((self.separator, self.newline))
 
     def place(self, row: int) -> str:
         line, _ = next(islice(self._rows(), row, None), (self.skip + row + 1, ""))
@@ -68,7 +68,7 @@ class Delimited(Table):
     def _guess(self, position: int, kind: str) -> Any:
         """Plain numbers are parsed as they are read. Whole time stamps may not fit a float."""
         # Of a number that the file ends in before its closing quote, polars drops a digit, or it panics.
-        if kind == "text" or self.last_line.count('"') % 2:
+        if kind == "text" or self.ends_in_quotes:
             return pl.String
         cells = [row[position].strip() for row in self.sample if position < len(row)]
         if kind == "time" and all(re.fullmatch(r"-?\d*", cell) for cell in cells):

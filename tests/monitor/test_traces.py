@@ -86,6 +86,7 @@ def test_dialects(content, log):
         ("t,x,y\n0,12.5,1\n1,1", "line 3: the file ends in the middle"),
         ('t,x\n"0","12.5"\n"1","644', "line 3: a quote is left open"),
         ('t,x\n"0","12.5"\n"1","', "line 3: a quote is left open"),
+        ('t,n,x\n0,"a\nb","', "line 2: a quote is left open"),
         ('t,x\r"0","12.5"\r"1","\r', "line 3: a quote is left open"),
         ("t,x\n0,1\n".encode("utf-16"), "UTF-8"),
     ],
