@@ -123,13 +123,8 @@ class Mission:
             raise StlcError("`plant` must be a function of (t, x, u)")
         network = None if guide is None else _guide(guide)
         # A solve takes its compiled parts out while it runs, so that another thread makes its own.
-        key = (
-            repr({name: np.asarray(value, object).tolist() for name, value in (params or {}).items()}),
-            method,
-            id(plant),
-            history is None,
-            network and network.fingerprint,
-        )
+        values = {name: np.asarray(value, object).tolist() for name, value in (params or {}).items()}
+        key = repr(values), method, id(plant), history is None, network and network.fingerprint
         kept: Any = self._compiled.pop(key, None) or (None, self.with_params(params), {})
         known, problem, store = kept
         signals = _signals(problem, data)
@@ -259,10 +254,8 @@ def _signals(problem: Problem, data: Any) -> np.ndarray | None:
     if not problem.signals or not problem.steps:
         return None
     if data is None:
-        signal = problem.signals[0]
-        raise problem.error(
-            "no-data", f"`{signal.name}` needs values", signal.span, "give a trace with `--data`"
-        )
+        signal, advice = problem.signals[0], "give a trace with `--data`"
+        raise problem.error("no-data", f"`{signal.name}` needs values", signal.span, advice)
     from stlc.monitor.traces import held_signals
 
     return held_signals(problem, data)
@@ -283,12 +276,10 @@ def _history(problem: Problem, history: Any) -> tuple[np.ndarray, np.ndarray] | 
 
 
 def _warm(problem: Problem, warm: Solution | None) -> np.ndarray | None:
-    if warm is not None and not hasattr(warm, "inputs"):
+    if warm is None:
+        return None
+    if not hasattr(warm, "inputs"):
         raise StlcError("`warm` takes a `Solution`: open a saved one with `stlc.load_solution`")
-    if warm and (*warm.inputs.shape, warm.states.shape[1]) != (
-        problem.steps + 1,
-        len(problem.u),
-        len(problem.x),
-    ):
+    if (*warm.inputs.shape, warm.states.shape[1]) != (problem.steps + 1, len(problem.u), len(problem.x)):
         raise StlcError("`warm` is a solution of a mission with other steps, states or inputs")
-    return None if warm is None else warm.inputs
+    return warm.inputs

@@ -45,19 +45,14 @@ def solve(problem: Problem, **options: Any) -> Run:
     _check_fits(problem, options.get("threads", 1))
     run = Run(problem, **options)
     with _timing_numba(run), np.errstate(all="ignore"):  # rollouts may diverge, and then they lose
-        try:
+        with run.interruptible():
             run.compiled(method, lambda: resolve_name(METHODS[method]))(run)
-        except KeyboardInterrupt:
-            run.interrupted = True
-        if run.best is None:
-            run.offer(np.zeros((problem.steps, len(problem.u))))
-        if any(problem.noise) and run.best and run.best.finite and not run.plant and not run.interrupted:
+        best = run.best or run.offer(np.zeros((problem.steps, len(problem.u))))
+        if any(problem.noise) and best.finite and not run.plant and not run.interrupted:
             from stlc.solvers.noise import success
 
-            try:
-                run.statistics.setdefault("success_rate", success(run, run.best, run.law).success_rate)
-            except KeyboardInterrupt:
-                run.interrupted = True
+            with run.interruptible():
+                run.statistics.setdefault("success_rate", success(run, best, run.law).success_rate)
     if run.plant and isinstance(run.plant.error, Exception):
         raise run.plant.error
     if run.plant:
@@ -87,10 +82,8 @@ def _check_fits(problem: Problem, threads: int) -> None:
     needed = min(threads, MOST_WORKERS) * (BYTES_A_VALUE * rows * samples + BYTES_A_SLOPE * size**2)
     what = f"{problem.steps:,} steps of {size:,} states and inputs and {tests - 1:,} comparisons"
     if METHODS[problem.settings.method] == METHODS["pi2"] and (rollouts := problem.settings.samples):
-        needed, what = needed + 4 * rollouts * len(problem.u), f"{what} with {rollouts:,} samples"
-    if problem.settings.samples and METHODS[problem.settings.method] == METHODS["pi2"]:
-        needed += 8 * problem.settings.samples * len(problem.u)  # each rollout's float32 inputs, twice
-        what += f", with {problem.settings.samples:,} samples,"
+        needed += 8 * rollouts * len(problem.u)  # each rollout's float32 inputs, twice
+        what += f", with {rollouts:,} samples,"
     if (total := needed * problem.steps / 1e9) > (memory := _memory() / 1e9):
         message = f"solving {what} needs about {total:,.1f} GB of memory, and there is {memory:,.1f} GB"
         advice = "use a longer step or a shorter horizon"

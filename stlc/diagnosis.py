@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from stlc.ir.problem import Problem
+from stlc.kernels.grid import Grid
+from stlc.kernels.stepping import FINER
 from stlc.monitor.checking import Monitor
 from stlc.monitor.results import CheckResult, TaskResult
-from stlc.solvers.confirm import JUST_UNDER, fine_grid
+from stlc.solvers.confirm import JUST_UNDER
 from stlc.solvers.run import Run
 
 
@@ -20,7 +22,7 @@ def shortfalls(run: Run) -> Iterator[str]:
         what = f"the states at t = {problem.times[broken.argmax()]:g}" if broken.any() else "the cost"
         yield f"the best attempt gives no finite number for {what}: is there a root of a negative, or x / 0?"
         return
-    run.confirm(plan.inputs)
+    run.confirm(plan.inputs)  # for its fine grid
     for task in problem.tasks:
         value, alone = plan.tasks[task.name], replace(problem, tasks=(task,), limits=())
         if task.name in plan.slipped:
@@ -53,17 +55,10 @@ def shortfalls(run: Run) -> Iterator[str]:
 
 def _check(run: Run, problem: Problem, fine: bool = False) -> CheckResult:
     confirmer = run.confirmer
-    times = fine_grid(problem).times if fine else problem.times
-    rows = dict(zip(confirmer.system.leaves, (confirmer.fine if fine else confirmer.trace)[:, : len(times)]))
-    columns = {"t": times}
-    for group, leaves in (
-        (problem.states, problem.x),
-        (problem.inputs, problem.u),
-        (problem.signals, problem.w),
-    ):
-        columns |= {
-            label: rows[leaf] for label, leaf in zip((label for v in group for label in v.labels), leaves)
-        }
+    assert run.best
+    times, trace = Grid.of(problem, FINER if fine else 1).times, confirmer.fine if fine else run.best.trace
+    labels = [label for each in (*problem.states, *problem.inputs, *problem.signals) for label in each.labels]
+    columns = {"t": times} | dict(zip(labels, confirmer.system.declared(trace[:, : len(times)])))
     plain = tuple(replace(signal, column=None, type="number") for signal in problem.signals)
     result = Monitor(replace(problem, signals=plain)).check(columns, time="t")
     assert isinstance(result, CheckResult)

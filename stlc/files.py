@@ -72,8 +72,8 @@ def locked(folder: Path) -> Iterator[None]:
 @contextmanager
 def stored_arrays(path: Path, what: str, newest: int) -> Iterator[dict[str, Any]]:
     """The arrays of a versioned `.npz` file. A failure to make sense of them becomes a message."""
-    import zipfile
     import zlib
+    from zipfile import BadZipFile
 
     import numpy as np
 
@@ -85,15 +85,7 @@ def stored_arrays(path: Path, what: str, newest: int) -> Iterator[dict[str, Any]
         yield arrays
     except OSError as error:
         raise StlcError(f"cannot read the {what} {path}: {error.strerror or error}") from error
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        EOFError,
-        RuntimeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except (ValueError, LookupError, TypeError, EOFError, RuntimeError, BadZipFile, zlib.error) as error:
         raise StlcError(f"{path} is damaged, or is not a {what} that stlc wrote") from error
 
 

@@ -10,8 +10,8 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import astuple, dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +46,7 @@ class Solution:
 
     @classmethod
     def of(cls, run: Run, began: float) -> Solution:
-        from stlc.solvers.feedback import policy_later
+        from stlc.solvers.feedback import policy_for
 
         problem, plan, solving = run.problem, run.best, run.seconds
         assert plan is not None
@@ -70,26 +70,11 @@ class Solution:
             **identity(problem),
         }
         trajectory = problem.trajectory(plan.states, plan.inputs, run.signal_rows)
-        curve = np.array([astuple(point) for point in run.curve], float)
-        funnels = {name: np.array(bounds) for name, bounds in run.funnels.items()}
-        total = time.perf_counter() - began
-        result["seconds"] = {
-            "compile": total - solving,
-            "solve": solving,
-            "first_satisfying": run.first_satisfying,
-        }
-        result["seconds"]["total"] = total
-        result["files"] = {}
-        return cls(
-            result,
-            problem.source,
-            trajectory,
-            plan.states,
-            plan.inputs,
-            curve,
-            funnels,
-            policy_later(run, plan, run.law),
-        )
+        total, first = time.perf_counter() - began, run.first_satisfying
+        seconds = {"compile": total - solving, "solve": solving, "first_satisfying": first, "total": total}
+        result |= {"seconds": seconds, "files": {}}
+        parts = trajectory, plan.states, plan.inputs, np.array(run.curve, float), run.funnels
+        return cls(result, problem.source, *parts, partial(policy_for, run, plan, run.law))
 
     def __repr__(self) -> str:
         return f"<Solution {self.status}, cost {self.cost}, robustness {self.robustness}>"
@@ -178,29 +163,21 @@ class Solution:
         return stored.status == "satisfied" and stored.result["mission"] == self.result["mission"]
 
     def _archive(self, **more: Any) -> bytes:
-        arrays: dict[str, Any] = {
-            "format": FORMAT,
-            "result": to_json(self.result),
-            "mission": self.source.text,
-        }
-        arrays |= {"states": self.states, "inputs": self.inputs, "curve": self.curve, **self.policy.arrays()}
+        arrays: dict[str, Any] = {"format": FORMAT, "result": to_json(self.result), **more}
+        arrays |= {"mission": self.source.text, **self.policy.arrays()}
+        arrays |= {"states": self.states, "inputs": self.inputs, "curve": self.curve}
         arrays |= {f"trajectory.{name}": values for name, values in self.trajectory.items()}
         arrays |= {f"funnel.{name}": values for name, values in self.funnels.items()}
         buffer = io.BytesIO()
-        np.savez_compressed(buffer, allow_pickle=False, **arrays, **more)
+        np.savez_compressed(buffer, allow_pickle=False, **arrays)
         return buffer.getvalue()
 
 
 def identity(problem: Problem) -> dict[str, Any]:
     """The part of a result that says which mission it is of."""
     values = named(problem.params, np.array([problem.param_values]))
-    return {
-        "mission": {
-            "title": problem.title,
-            "sha256": hashlib.sha256(problem.source.text.encode()).hexdigest(),
-        },
-        "params": {name: value[0].tolist() for name, value in values.items()},
-    }
+    mission = {"title": problem.title, "sha256": hashlib.sha256(problem.source.text.encode()).hexdigest()}
+    return {"mission": mission, "params": {name: value[0].tolist() for name, value in values.items()}}
 
 
 def load_solution(folder: str | os.PathLike[str]) -> Solution:
@@ -239,13 +216,10 @@ def to_csv(trajectory: dict[str, np.ndarray]) -> str | bytes:
 
 def _reasons(run: Run) -> list[str]:
     reasons = [run.proof] if run.proof else []
-    try:
-        with uninterrupted():
-            from stlc.diagnosis import shortfalls
+    with run.interruptible(), uninterrupted():
+        from stlc.diagnosis import shortfalls
 
-            reasons += shortfalls(run)
-    except KeyboardInterrupt:
-        run.interrupted = True
+        reasons += shortfalls(run)
     return reasons
 
 

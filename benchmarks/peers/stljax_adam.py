@@ -12,8 +12,8 @@ import numpy as np
 from peers import TIME_LIMIT, Unsupported, limit_parts, samples, step_matrices
 from stlc.ir.expr import evaluate, kinds, substitute, walk
 from stlc.ir.formula import Always, And, Compare, Eventually, Or, normal_form
-from stlc.ir.limits import saturated
 from stlc.ir.operators import OPERATORS
+from stlc.ir.saturation import saturated
 
 with warnings.catch_warnings():  # importing it turns every warning on
     from stljax import formula as stl

@@ -215,6 +215,20 @@ def rewrite(roots: Iterable[Expr], rule: Callable[[Expr], Expr | None]) -> list[
     return [done[root] for root in roots]
 
 
+def without(op: str, roots: Iterable[Expr]) -> list[Expr]:
+    """With an operator such as `prev` replaced by its argument."""
+    return rewrite(roots, lambda expr: expr.args[0] if expr.op == op else None)
+
+
+def operands(op: str, chain: Expr) -> list[Expr]:
+    """The distinct leaves of a chain of one operator."""
+    return [expr for expr in walk([chain], lambda e: e.op != op) if expr.op != op]
+
+
+def is_sum_of_squares(expr: Expr) -> bool:
+    return all(term.op == "mul" and term.args[0] is term.args[1] for term in operands("add", expr))
+
+
 def substitute(roots: Iterable[Expr], replacements: Mapping[Expr, Operand]) -> list[Expr]:
     """Replace nodes all at once; a replacement is not searched again."""
     roots = list(roots)

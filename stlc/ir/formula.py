@@ -99,45 +99,39 @@ class Previous:
 
 
 @dataclass(frozen=True, eq=False)
-class Always:
+class _Unary:
+    window: Window
+    body: Formula
+    span: Span = Span()
+
+
+@dataclass(frozen=True, eq=False)
+class _Binary:
+    window: Window
+    left: Formula
+    right: Formula
+    span: Span = Span()
+
+
+class Always(_Unary):
     """`always`, or `historically` if its window is past."""
 
-    window: Window
-    body: Formula
-    span: Span = Span()
 
-
-@dataclass(frozen=True, eq=False)
-class Eventually:
+class Eventually(_Unary):
     """`eventually`, or `once` if its window is past."""
 
-    window: Window
-    body: Formula
-    span: Span = Span()
 
-
-@dataclass(frozen=True, eq=False)
-class Until:
+class Until(_Binary):
     """`until`, or `since` if its window is past."""
 
-    window: Window
-    left: Formula
-    right: Formula
-    span: Span = Span()
 
-
-@dataclass(frozen=True, eq=False)
-class Release:
+class Release(_Binary):
     """not (not left until not right). Only `normal_form` makes it."""
-
-    window: Window
-    left: Formula
-    right: Formula
-    span: Span = Span()
 
 
 Temporal = Always | Eventually | Until | Release
 Formula = Compare | Not | And | Or | Implies | Exact | Named | Previous | Temporal
+_DUALS = {And: Or, Or: And, Always: Eventually, Eventually: Always, Until: Release, Release: Until}
 
 TRUE = Compare(const(math.inf), ">=", ZERO, "true")
 FALSE = Compare(const(-math.inf), ">=", ZERO, "false")
@@ -235,18 +229,8 @@ def _dual(formula: Formula) -> Formula:
     match formula:
         case Compare():
             return replace(formula, relation=_OPPOSITE[formula.relation], text=f"not ({formula.text})")
-        case And(parts):
-            return Or(parts)
-        case Or(parts):
-            return And(parts)
         case Previous(body, initially):
             return Previous(body, not initially)
-        case Always(window, body, span):
-            return Eventually(window, body, span)
-        case Eventually(window, body, span):
-            return Always(window, body, span)
-        case Until(window, left, right, span):
-            return Release(window, left, right, span)
-        case Release(window, left, right, span):
-            return Until(window, left, right, span)
-    return formula
+        case Exact():
+            return formula
+    return _DUALS[type(formula)](**vars(formula))

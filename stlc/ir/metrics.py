@@ -39,9 +39,8 @@ class Metric:
     def terms(self, value: Expr, least: Expr) -> tuple[Expr, Expr]:
         """What one operand adds to a weighted sum, and to the sum of the weights."""
         if self.name == "ag":
-            logarithm = value.below(
-                _SMALL, value * horner(value, [1, -1 / 2, 1 / 3, -1 / 4]), (1 + value).apply("log")
-            )
+            series = value * horner(value, [1, -1 / 2, 1 / 3, -1 / 4])
+            logarithm = value.below(_SMALL, series, (1 + value).apply("log"))
             return value.below(INF, ZERO.below(least, logarithm, value.at_most(0)), 0), value.below(INF, 1, 0)
         excess = (value / least.apply("abs") - least.apply("sign")).at_least(0)  # |ρ̃|
         decay = self.sharpness * excess
@@ -57,9 +56,8 @@ class Metric:
         else:
             mean *= least
         size = least.apply("abs")  # where it is zero or infinite, the least decides alone
-        return ZERO.below(
-            size, size.below(INF, least.at_least(mean).at_most(sys.float_info.max), least), least
-        )
+        blended = least.at_least(mean).at_most(sys.float_info.max)
+        return ZERO.below(size, size.below(INF, blended, least), least)
 
     def conjunction(self, values: Sequence[Expr]) -> Expr:
         least = reduce(lambda left, right: left.apply("fmin", right), values or [INF])

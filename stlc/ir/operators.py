@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stlc.ir import polynomials
+from stlc.ir import polynomials as fast
 
 if TYPE_CHECKING:
     from stlc.ir.expr import Expr
@@ -35,11 +36,7 @@ def _choice(left: Expr, right: Expr) -> tuple[Expr, Expr]:
     return left.below(right, 1, 0), left.below(right, 0, 1)
 
 
-def _internal(
-    value: Any, partials: Any, code: str, casadi: str, arity: int = 2, fast: Any = None
-) -> Operator:
-    return Operator(value, partials, code, casadi, fast, arity, public=False)
-
+_internal = partial(Operator, arity=2, public=False)
 
 OPERATORS: dict[str, Operator] = {
     "add": _internal(np.add, lambda y, a, b: (1, 1), "fadd", "plus"),
@@ -48,11 +45,7 @@ OPERATORS: dict[str, Operator] = {
     "div": _internal(np.divide, lambda y, a, b: (1 / b, -y / b), "fdiv", "rdivide"),
     "neg": _internal(np.negative, lambda y, a: (-1,), "fneg", "", arity=1),
     "pow": _internal(
-        np.power,
-        lambda y, a, b: (b * a ** (b - 1), y * a.apply("log")),
-        "libm.pow",
-        "power",
-        fast=polynomials.power,
+        np.power, lambda y, a, b: (b * a ** (b - 1), y * a.apply("log")), "libm.pow", "power", fast.power
     ),
     # select(a, b, x, y) is x where a < b and otherwise y, so y where either is NaN.
     "select": _internal(
@@ -76,23 +69,21 @@ OPERATORS: dict[str, Operator] = {
     "sign": Operator(np.sign, _flat, "sign", "sign"),
     "floor": Operator(np.floor, _flat, "llvm.floor", "floor"),
     "sqrt": Operator(np.sqrt, lambda y, a: (0.5 / y.at_least(TINY),), "llvm.sqrt", "sqrt"),
-    "exp": Operator(np.exp, lambda y, a: (y,), "libm.exp", "exp", polynomials.exp),
-    "log": Operator(np.log, lambda y, a: (1 / a,), "libm.log", "log", polynomials.log),
-    "sin": Operator(np.sin, lambda y, a: (a.apply("cos"),), "libm.sin", "sin", polynomials.sin),
-    "cos": Operator(np.cos, lambda y, a: (-a.apply("sin"),), "libm.cos", "cos", polynomials.cos),
-    "tan": Operator(np.tan, lambda y, a: (1 + y * y,), "libm.tan", "tan", polynomials.tan),
-    "tanh": Operator(np.tanh, lambda y, a: (1 - y * y,), "libm.tanh", "tanh", polynomials.tanh),
-    "asin": Operator(np.arcsin, lambda y, a: ((1 - a * a) ** -0.5,), "libm.asin", "asin", polynomials.asin),
-    "acos": Operator(
-        np.arccos, lambda y, a: (-((1 - a * a) ** -0.5),), "libm.acos", "acos", polynomials.acos
-    ),
-    "atan": Operator(np.arctan, lambda y, a: (1 / (1 + a * a),), "libm.atan", "atan", polynomials.atan),
+    "exp": Operator(np.exp, lambda y, a: (y,), "libm.exp", "exp", fast.exp),
+    "log": Operator(np.log, lambda y, a: (1 / a,), "libm.log", "log", fast.log),
+    "sin": Operator(np.sin, lambda y, a: (a.apply("cos"),), "libm.sin", "sin", fast.sin),
+    "cos": Operator(np.cos, lambda y, a: (-a.apply("sin"),), "libm.cos", "cos", fast.cos),
+    "tan": Operator(np.tan, lambda y, a: (1 + y * y,), "libm.tan", "tan", fast.tan),
+    "tanh": Operator(np.tanh, lambda y, a: (1 - y * y,), "libm.tanh", "tanh", fast.tanh),
+    "asin": Operator(np.arcsin, lambda y, a: ((1 - a * a) ** -0.5,), "libm.asin", "asin", fast.asin),
+    "acos": Operator(np.arccos, lambda y, a: (-((1 - a * a) ** -0.5),), "libm.acos", "acos", fast.acos),
+    "atan": Operator(np.arctan, lambda y, a: (1 / (1 + a * a),), "libm.atan", "atan", fast.atan),
     "atan2": Operator(
         np.arctan2,
         lambda y, a, b: (b / (a * a + b * b).at_least(TINY), -a / (a * a + b * b).at_least(TINY)),
         "libm.atan2",
         "atan2",
-        polynomials.atan2,
+        fast.atan2,
         arity=2,
     ),
 }

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -132,6 +132,11 @@ class Problem:
         return variables("signal", sum(signal.size for signal in self.signals))
 
     @property
+    def leaves(self) -> list[Expr]:
+        """The variables that change with time."""
+        return [*self.x, *self.u, *self.w]
+
+    @property
     def bindings(self) -> dict[Expr, float]:
         """The value of each param's variable."""
         return dict(zip(variables("param", len(self.param_values)), self.param_values))
@@ -140,9 +145,7 @@ class Problem:
     def times(self) -> np.ndarray:
         return np.arange(self.steps + 1) * self.dt
 
-    def trajectory(
-        self, states: np.ndarray, inputs: np.ndarray, signals: np.ndarray
-    ) -> dict[str, np.ndarray]:
+    def trajectory(self, states: np.ndarray, inputs: np.ndarray, signals: np.ndarray) -> dict[str, Any]:
         """`t` and each declared name, samples first. Only `signals` comes with its samples last."""
         found = {"t": self.times} | named(self.states, states) | named(self.inputs, inputs)
         return found | named(self.signals, signals[:, : self.steps + 1].T)
@@ -153,6 +156,4 @@ class Problem:
 
 def named(declared: tuple[Variable, ...], flat: np.ndarray) -> dict[str, np.ndarray]:
     """Flat rows, split by name and given their shapes."""
-    return {
-        variable.name: flat[:, variable.slots].reshape(len(flat), *variable.shape) for variable in declared
-    }
+    return {each.name: flat[:, each.slots].reshape(len(flat), *each.shape) for each in declared}

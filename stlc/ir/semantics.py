@@ -129,17 +129,15 @@ class Robustness:
                 found = scan(self.reaching, window, keep, goal)
                 if window.start > 0:
                     found = self.both(found, scan(self.over_window, _lead_in(window), keep))
-                still_open = self.unknown and self.both(self.unknown, scan("lowest", window.from_now, keep))
-                return self._or_else(window, found, still_open)
+                unseen = self.unknown and self.both(self.unknown, scan("lowest", window.from_now, keep))
+                return self._or_else(window, found, unseen)
             case Release(window, left, right):
                 free, hold = self.value(left), self.value(right)
                 kept = (-scan("until", window, -free, -hold)).at_most(self.true)
                 if window.start > 0:
                     kept = self.either(kept, scan("highest", _lead_in(window), free))
-                still_open = self.unknown and self.either(
-                    self.unknown, scan("highest", window.from_now, free)
-                )
-                return self._also(window, kept, still_open)
+                unseen = self.unknown and self.either(self.unknown, scan("highest", window.from_now, free))
+                return self._also(window, kept, unseen)
         raise TypeError(f"{type(formula).__name__} is not in normal form")
 
     def _also(self, window: Window, seen: Expr, unseen: Expr | None) -> Expr:

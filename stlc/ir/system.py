@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from stlc.ir.expr import TIME, ZERO, Expr, evaluate, kinds, rewrite, substitute, var, variables, walk
 from stlc.ir.formula import Formula, comparisons
-from stlc.ir.limits import saturated
 from stlc.ir.problem import Problem
+from stlc.ir.saturation import saturated
 from stlc.ir.semantics import FIRST, MARGIN, STEP
 
 SPAN = var("span")  # the time that a step integrates over: dt, or a tenth of it on the fine grid
@@ -31,6 +32,11 @@ class System:
     def leaves(self) -> list[Expr]:
         """The rows of a trace."""
         return [*self.x, *self.problem.u, TIME, *self.problem.w]
+
+    def declared(self, trace: Iterable[Any]) -> list[Any]:
+        """The rows of a trace that stand for `problem.leaves`."""
+        rows = dict(zip(self.leaves, trace))
+        return [rows[leaf] for leaf in self.problem.leaves]
 
     def causal(self, roots: Iterable[Expr]) -> list[Expr]:
         """With each `prev` read from its memory."""
@@ -67,9 +73,8 @@ def mentioned(problem: Problem) -> list[Expr]:
     found, fresh = [], [problem.cost or ZERO, *(part.value for part in comparisons(*formulas))]
     while fresh:
         found += fresh
-        fresh = [
-            part.value for part in comparisons(*(e.data for e in walk(fresh) if e.op in ("rho", "time_to")))
-        ]
+        inside = [expr.data for expr in walk(fresh) if expr.op in ("rho", "time_to")]
+        fresh = [part.value for part in comparisons(*inside)]
     return found
 
 

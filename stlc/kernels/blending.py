@@ -47,12 +47,8 @@ def _conjunction(like: Any, job: int, row: int, first: int, count: int) -> Any:
 def _blend(like: Any, table: int, job: int) -> None:
     out, left = load_index(table, load_index(job, OUT)), load_index(table, load_index(job, LEFT))
     pair, reached, edges = load_index(job, PAIR), load_index(job, REACHED), load_index(job, EDGES)
-    past, size, zero, never = (
-        load_index(job, PAST),
-        load_index(job, SIZE),
-        splat(like, 0.0),
-        splat(like, -np.inf),
-    )
+    past, size = load_index(job, PAST), load_index(job, SIZE)
+    zero, never = splat(like, 0.0), splat(like, -np.inf)
     for now in range(load_index(job, START), load_index(job, STOP)):
         i = size - 1 - now if past else now  # the edges of a past window are those of the mirrored trace
         near, far = load_index(edges, 2 * i), load_index(edges, 2 * i + 1)

@@ -5,8 +5,9 @@ addresses. No name or text from a mission reaches the code: only numbers and tab
 """
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from stlc.ir.expr import Expr, var, walk
 from stlc.ir.operators import OPERATORS
 
 KEY = var("key")  # the scalar that seeds a kernel's "random" variables, uniform on (-1, 1)
+_EXPONENT = {32: (23, 127), 64: (52, 1023)}  # where a float's starts, and its bias
 
 
 @dataclass(frozen=True)
@@ -53,22 +55,21 @@ def emit(
     layout: Layout,
     reads: Mapping[Expr, int],
     shared: Mapping[Expr, int],
-    scalars: Sequence[Expr],
+    scalars: Iterable[Expr],
     writes: Mapping[int, Expr],
 ) -> str:
     """The module that stores each of `writes` in its row. A `shared` row has one float64 a sample."""
     if layout is not LANES:
         reads, shared = {**reads, **shared}, {}
-    code = _Function(layout, reads, shared, {leaf: index for index, leaf in enumerate(scalars)})
+    code = _Function(layout, reads, shared, scalars)
     targets: dict[Expr, list[int]] = {}
     for row, expr in writes.items():
         targets.setdefault(expr, []).append(row)
     for expr in walk(targets, lambda e: e.op not in OPERATORS):
         code.define(expr)
         for row in targets.get(expr, ()):
-            code.body.append(
-                f"store {layout.type} {code.wide(expr)}, ptr {code.address(row, layout)}, align 4"
-            )
+            value, place = code.wide(expr), code.address(row, layout)
+            code.body.append(f"store {layout.type} {value}, ptr {place}, align 4")
     return code.module()
 
 
@@ -76,13 +77,10 @@ class _Function:
     """What no lane or sample changes is computed in float64, and before the loop where it can be."""
 
     def __init__(
-        self,
-        layout: Layout,
-        reads: Mapping[Expr, int],
-        shared: Mapping[Expr, int],
-        scalars: Mapping[Expr, int],
+        self, layout: Layout, reads: Mapping[Expr, int], shared: Mapping[Expr, int], scalars: Iterable[Expr]
     ) -> None:
-        self.layout, self.reads, self.shared, self.scalars = layout, reads, shared, scalars
+        self.layout, self.reads, self.shared = layout, reads, shared
+        self.scalars = {leaf: index for index, leaf in enumerate(scalars)}
         self.entry: list[str] = []
         self.body: list[str] = []
         self.declarations: dict[str, None] = {}
@@ -133,9 +131,8 @@ class _Function:
             place = self.address(self.reads[expr], self.layout)
             self.widened[expr] = self.add(self.body, f"load {self.layout.type}, ptr {place}, align 4")
         elif expr in self.shared:
-            self.narrow[expr] = self.add(
-                self.body, f"load double, ptr {self.address(self.shared[expr], SCALAR)}"
-            )
+            place = self.address(self.shared[expr], SCALAR)
+            self.narrow[expr] = self.add(self.body, f"load double, ptr {place}")
         elif expr.kind == "random":
             self.widened[expr] = self.random(expr.data[1])
         elif expr.op == "const":
@@ -148,13 +145,9 @@ class _Function:
         elif all(arg in self.narrow for arg in expr.args):
             if self.static.issuperset(expr.args):
                 self.static.add(expr)
-            self.narrow[expr] = self.operate(
-                self.block(expr), SCALAR, expr.op, [self.narrow[a] for a in expr.args]
-            )
+            self.narrow[expr] = self.operate(expr, SCALAR, [self.narrow[arg] for arg in expr.args])
         else:
-            self.widened[expr] = self.operate(
-                self.body, self.layout, expr.op, [self.wide(a) for a in expr.args]
-            )
+            self.widened[expr] = self.operate(expr, self.layout, [self.wide(arg) for arg in expr.args])
 
     def block(self, expr: Expr) -> list[str]:
         return self.entry if expr in self.static else self.body
@@ -170,26 +163,24 @@ class _Function:
     def broadcast(self, block: list[str], element: str, value: str) -> str:
         if self.layout is SCALAR:
             return value
-        vector = self.layout.of(element)
+        vector, places = self.layout.of(element), self.layout.of("i32")
         first = self.add(block, f"insertelement {vector} poison, {element} {value}, i32 0")
-        return self.add(
-            block, f"shufflevector {vector} {first}, {vector} poison, {self.layout.of('i32')} zeroinitializer"
-        )
+        return self.add(block, f"shufflevector {vector} {first}, {vector} poison, {places} zeroinitializer")
 
-    def operate(self, block: list[str], layout: Layout, op: str, args: list[str]) -> str:
-        code, kind, integers = OPERATORS[op].code, layout.type, layout.of(f"i{layout.bits}")
+    def operate(self, expr: Expr, layout: Layout, args: list[str]) -> str:
+        code, kind, integers = OPERATORS[expr.op].code, layout.type, layout.of(f"i{layout.bits}")
         flags = "nsz contract" if layout is LANES else "nsz"  # float64 rounds as NumPy does
-        fraction, bias = (23, 127) if layout.bits == 32 else (52, 1023)
+        fraction, bias = (layout.repeat(f"i{layout.bits}", n) for n in _EXPONENT[layout.bits])
+        add = partial(self.add, self.block(expr))
 
-        def add(instruction: str) -> str:
-            return self.add(block, instruction)
-
-        def whole(value: int) -> str:
-            return layout.repeat(f"i{layout.bits}", value)
-
-        def select(left: str, right: str, then: str, otherwise: str, test: str = "olt") -> str:
-            holds = add(f"fcmp {test} {kind} {left}, {right}")
+        def select(left: str, right: str, then: str, otherwise: str) -> str:
+            holds = add(f"fcmp olt {kind} {left}, {right}")
             return add(f"select {layout.of('i1')} {holds}, {kind} {then}, {kind} {otherwise}")
+
+        def call(name: str, kind: str, args: list[str]) -> str:
+            parameters = ", ".join([kind] * len(args))
+            self.declarations[f"declare {kind} @{name}({parameters}) nounwind memory(none)"] = None
+            return add(f"call nsz {kind} @{name}({', '.join(f'{kind} {arg}' for arg in args)})")
 
         match code.split("."):
             case ["select"]:
@@ -197,49 +188,36 @@ class _Function:
             case ["frozen"]:
                 return args[0]
             case ["sign"]:
-                zero = layout.literal(0)
-                return select(
-                    zero, args[0], layout.literal(1), select(args[0], zero, layout.literal(-1), args[0])
-                )
+                minus_one, zero, one = map(layout.literal, (-1, 0, 1))
+                return select(zero, args[0], one, select(args[0], zero, minus_one, args[0]))
             case ["exp2"]:
-                biased = add(f"add {integers} {add(f'fptosi {kind} {args[0]} to {integers}')}, {whole(bias)}")
-                return add(
-                    f"bitcast {integers} {add(f'shl {integers} {biased}, {whole(fraction)}')} to {kind}"
-                )
+                biased = add(f"add {integers} {add(f'fptosi {kind} {args[0]} to {integers}')}, {bias}")
+                return add(f"bitcast {integers} {add(f'shl {integers} {biased}, {fraction}')} to {kind}")
             case ["exponent"]:
-                biased = add(
-                    f"lshr {integers} {add(f'bitcast {kind} {args[0]} to {integers}')}, {whole(fraction)}"
-                )
-                return add(f"sitofp {integers} {add(f'sub {integers} {biased}, {whole(bias)}')} to {kind}")
+                biased = add(f"lshr {integers} {add(f'bitcast {kind} {args[0]} to {integers}')}, {fraction}")
+                return add(f"sitofp {integers} {add(f'sub {integers} {biased}, {bias}')} to {kind}")
             case ["llvm", _]:
-                suffix = f"v{layout.width}f{layout.bits}" if layout.width > 1 else "f64"
-                return self.call(block, f"{code}.{suffix}", kind, args)
+                vector = f"v{layout.width}" * (layout.width > 1)
+                return call(f"{code}.{vector}f{layout.bits}", kind, args)
             case ["libm", name] if layout is SCALAR:
-                return self.call(block, name, kind, args)
+                return call(name, kind, args)
             case ["libm", name]:
                 result, element = "poison", layout.element
                 for lane in range(layout.width):
                     parts = [add(f"extractelement {kind} {arg}, i32 {lane}") for arg in args]
-                    value = self.call(block, name + "f" * (layout is LANES), element, parts)
+                    value = call(name + "f" * (layout is LANES), element, parts)
                     result = add(f"insertelement {kind} {result}, {element} {value}, i32 {lane}")
                 return result
         return add(f"{code} {flags} {kind} {', '.join(args)}")
 
-    def call(self, block: list[str], name: str, kind: str, args: list[str]) -> str:
-        self.declarations[
-            f"declare {kind} @{name}({', '.join([kind] * len(args))}) nounwind memory(none)"
-        ] = None
-        return self.add(block, f"call nsz {kind} @{name}({', '.join(f'{kind} {arg}' for arg in args)})")
-
     def random(self, stream: int) -> str:
         """A hash of the key, sample, stream and lane, so that no thread's order changes a draw."""
-        words = LANES.of("i32")
+        add, words, each = partial(self.add, self.body), LANES.of("i32"), partial(LANES.repeat, "i32")
 
-        def mix(kind: str, value: str, rounds: Sequence[tuple[object, object]]) -> str:
+        def mix(kind: str, value: str, *rounds: tuple[object, object]) -> str:
             for shift, factor in rounds:
-                shifted = self.add(self.body, f"lshr {kind} {value}, {shift}")
-                folded = self.add(self.body, f"xor {kind} {value}, {shifted}")
-                value = self.add(self.body, f"mul {kind} {folded}, {factor}")
+                folded = add(f"xor {kind} {value}, {add(f'lshr {kind} {value}, {shift}')}")
+                value = add(f"mul {kind} {folded}, {factor}")
             return value
 
         if KEY not in self.narrow:
@@ -247,15 +225,11 @@ class _Function:
         key = self.add(self.entry, f"fptoui double {self.narrow[KEY]} to i64")
         key = self.add(self.entry, f"mul i64 {key}, {0x9E3779B97F4A7C15}")
         # SplitMix64's rounds give each sample a word, and Wellons's lowbias32 spreads it over the lanes.
-        word = self.add(self.body, f"add i64 {key}, %i")
-        word = mix("i64", word, [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)])
-        word = self.add(self.body, f"trunc i64 {self.add(self.body, f'lshr i64 {word}, 32')} to i32")
+        word = mix("i64", add(f"add i64 {key}, %i"), (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+        word = add(f"trunc i64 {add(f'lshr i64 {word}, 32')} to i32")
         counters = ", ".join(f"i32 {(stream * 16 + lane) * 0x9E3779B9 % 2**32}" for lane in range(16))
-        word = self.add(self.body, f"add {words} {self.broadcast(self.body, 'i32', word)}, <{counters}>")
-        rounds = [
-            (LANES.repeat("i32", a), LANES.repeat("i32", b)) for a, b in ((16, 0x7FEB352D), (15, 0x846CA68B))
-        ]
-        word = self.add(self.body, f"ashr {words} {mix(words, word, rounds)}, {LANES.repeat('i32', 7)}")
-        odd = self.add(self.body, f"or {words} {word}, {LANES.repeat('i32', 1)}")  # never 0 or ±1
-        value = self.add(self.body, f"sitofp {words} {odd} to {LANES.type}")
-        return self.add(self.body, f"fmul {LANES.type} {value}, {LANES.literal(2.0**-24)}")
+        word = add(f"add {words} {self.broadcast(self.body, 'i32', word)}, <{counters}>")
+        word = mix(words, word, (each(16), each(0x7FEB352D)), (each(15), each(0x846CA68B)))
+        odd = add(f"or {words} {add(f'ashr {words} {word}, {each(7)}')}, {each(1)}")  # never 0 or ±1
+        value = add(f"sitofp {words} {odd} to {LANES.type}")
+        return add(f"fmul {LANES.type} {value}, {LANES.literal(2.0**-24)}")

@@ -104,10 +104,8 @@ def explore(
             least, elite = min(least, score), min(elite, score) if better >= ELITE * population else elite
         for i in range(population):
             excess = (results[3 + i // WIDTH, i % WIDTH] - least) / (elite - least + 1e-30)
-            results[3 + i // WIDTH, i % WIDTH] = weight = (
-                np.exp(-DISCRIMINATION * excess) if excess < 4 else 0.0
-            )
-            total += weight
+            weight = np.exp(-DISCRIMINATION * excess) if excess < 4 else 0.0
+            results[3 + i // WIDTH, i % WIDTH], total = weight, total + weight
         for d in range(size):
             shift = square = 0.0
             for block in range(blocks):

@@ -8,7 +8,6 @@ import numpy as np
 
 from stlc.errors import StlcError
 from stlc.ir.system import System
-from stlc.kernels.emit import LANES
 from stlc.kernels.native import Kernel, Signature
 from stlc.kernels.rollout import Block
 from stlc.kernels.stepping import Stepper
@@ -35,29 +34,22 @@ class PythonPlant:
             places = (ctypes.c_int64 * len(stepper.table)).from_address(table)
             columns = ctypes.c_double * (stop - start)
             views = [columns.from_address(place + 8 * start) for place in places]
-            x, u = (
-                np.array(views[:count]).T,
-                np.array(views[stepper.states : stepper.states + stepper.inputs]).T,
-            )
-            for view, values in zip(
-                views[rows:], self._advance(views[stepper.states + stepper.inputs][0], x, u).T
-            ):
+            x, u = np.array(views[:count]).T, np.array(views[stepper.input_rows]).T
+            for view, values in zip(views[rows:], self._advance(views[stepper.time_row][0], x, u).T):
                 view[:] = values.tolist()
 
         return stepper._replace(kernel=self._compiled(kernel).address)
 
-    def drive(self, block: Block, system: System) -> None:
+    def drive(self, block: Block) -> None:
         """Make a block roll out on this plant."""
-        model, problem = block.kernel.function, system.problem
+        model, problem = block.kernel.function, block.system.problem
         origin, count = np.array(problem.initial), len(problem.x)
 
         def kernel(table: int, scalars: int, start: int, stop: int) -> None:
             for k in range(start, stop):
                 model(table, scalars, k, k + 1)
                 x, u = block.states[:count, k].T + origin, block.inputs[:, k].T.astype(float)
-                block.states[:count, k + 1] = (self._advance(k * problem.dt, x, u) - origin).T[
-                    :, : LANES.width
-                ]
+                block.states[:count, k + 1] = (self._advance(k * problem.dt, x, u) - origin).T
 
         block.kernel = self._compiled(kernel)
 
@@ -80,8 +72,6 @@ class PythonPlant:
             wanted = x[finite].shape
             reached = np.asarray(self.step(time, x[finite], u[finite]), float)
             if reached.shape != wanted:
-                raise StlcError(
-                    f"`plant` returned shape {reached.shape} for a batch of states of shape {wanted}"
-                )
+                raise StlcError(f"`plant` returned shape {reached.shape} for states of shape {wanted}")
             result[finite] = reached
         return result

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stlc.ir.formula import Window
+from stlc.ir.problem import Problem
 from stlc.kernels.jit import compiled
 from stlc.kernels.scans import find_edges
 
@@ -19,6 +20,11 @@ class Grid:
     rounding: float = 0.0  # how far the difference of two stamps may be off
     stride: int = 1  # the samples that `prev` looks back
     _edges: dict[Window, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, problem: Problem, finer: int = 1) -> "Grid":
+        """A plan's samples, with each step cut into `finer` parts."""
+        return cls(problem.steps * finer + 1, problem.dt / finer, stride=finer)
 
     @property
     def times(self) -> np.ndarray:
@@ -52,10 +58,8 @@ class Grid:
     def delays(self, window: Window) -> tuple[float, float]:
         """The same as `limits`, but negative for a past window."""
         near, far = self.limits(window)
-        near = max(near, 0.0)
-        return (
-            (math.nextafter(-far, math.inf), math.nextafter(-near, math.inf)) if window.past else (near, far)
-        )
+        near, after = max(near, 0.0), math.nextafter
+        return (after(-far, math.inf), after(-near, math.inf)) if window.past else (near, far)
 
     def counts(self, window: Window) -> bool:
         """Whether `offsets` says it all."""

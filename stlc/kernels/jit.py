@@ -8,8 +8,8 @@ import hashlib
 import operator
 import pickle
 import sys
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ import llvmlite
 import numba
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import float64, int64, types
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 from numba.core.runtime import rtsys
@@ -76,104 +76,105 @@ inner: Any = _helper()
 inlined: Any = _helper(forceinline=True)
 
 
-class _Lanes(types.Type):
-    def __init__(self) -> None:
-        super().__init__("stlc.lanes")
+class Vector(types.Type):
+    """The numba type of a vector register."""
+
+    def __init__(self, code: ir.VectorType) -> None:
+        super().__init__(f"stlc.{code}")
+        self.code = code
 
 
-lanes = _Lanes()
-_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.code))
+lanes = Vector(ir.VectorType(ir.FloatType(), WIDTH))
+
+
+def primitive(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make a function that writes LLVM IR callable from compiled code.
+
+    `signature` is a numba signature, or a function that gives one for the arguments' types.
+    """
+
+    def define(write: Callable[..., Any]) -> Any:
+        @wraps(write)
+        def typed(_: Any, *kinds: Any) -> Any:
+            chosen = signature(*kinds) if callable(signature) else signature
+            return chosen, lambda _context, builder, _signature, args: write(builder, *args)
+
+        return intrinsic(typed)
+
+    return define
+
+
+def pointer(builder: Any, kind: ir.Type, row: Any, *index: Any) -> Any:
+    first = builder.inttoptr(row, kind.as_pointer())
+    return builder.gep(first, index) if index else first
+
+
+def shuffled(builder: Any, vector: Any, places: Sequence[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(places))(places))
+
+
+def repeated(builder: Any, value: Any, count: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, count)(None), value, ir.IntType(32)(0))
+    return shuffled(builder, first, [0] * count)
 
 
 def _held(like: Any) -> Any:
-    return types.float64 if like == types.float64 else lanes
+    return float64 if like == float64 else lanes
 
 
-def _pointer(context: Any, builder: Any, kind: Any, row: Any, index: Any) -> Any:
-    return builder.gep(builder.inttoptr(row, context.get_value_type(kind).as_pointer()), [index])
+@primitive(lambda like, *_: _held(like)(like, int64, int64))
+def load(builder: Any, like: Any, row: Any, index: Any) -> Any:
+    kind = like.type if like.type == ir.DoubleType() else lanes.code
+    return builder.load(pointer(builder, kind, row, index), align=4)
 
 
-@intrinsic
-def load(_: Any, like: Any, row: Any, index: Any) -> Any:
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature.return_type, *args[1:]), align=4)
-
-    return _held(like)(like, types.int64, types.int64), code
+@primitive(lambda row, index, value: types.none(int64, int64, value))
+def store(builder: Any, row: Any, index: Any, value: Any) -> None:
+    builder.store(value, pointer(builder, value.type, row, index), align=4)
 
 
-@intrinsic
-def store(_: Any, row: Any, index: Any, value: Any) -> Any:
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _pointer(context, builder, value, *args[:2]), align=4)
-
-    return types.none(types.int64, types.int64, value), code
+@primitive(int64(int64, int64))
+def load_index(builder: Any, row: Any, index: Any) -> Any:
+    return builder.load(pointer(builder, row.type, row, index))
 
 
-@intrinsic
-def load_index(_: Any, row: Any, index: Any) -> Any:
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, types.int64, *args))
-
-    return types.int64(types.int64, types.int64), code
-
-
-@intrinsic
-def splat(_: Any, like: Any, value: Any) -> Any:
+@primitive(lambda like, _: _held(like)(like, float64))
+def splat(builder: Any, like: Any, value: Any) -> Any:
     """A number as one of the values that `like` stands for."""
-
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if like == types.float64:
-            return args[1]
-        first = builder.insert_element(
-            _VECTOR(None), builder.fptrunc(args[1], ir.FloatType()), ir.IntType(32)(0)
-        )
-        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
-
-    return _held(like)(like, types.float64), code
+    return value if like.type == value.type else repeated(builder, builder.fptrunc(value, like.type), WIDTH)
 
 
-@intrinsic
-def below(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+@primitive(lambda left, *_: left(left, left, left, left))
+def below(builder: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     """`then` where left < right, and `otherwise` elsewhere or at a NaN."""
-
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", *args[:2]), *args[2:])
-
-    return left(left, left, left, left), code
+    return builder.select(builder.fcmp_ordered("<", left, right), then, otherwise)
 
 
-@intrinsic
-def lane_sum(_: Any, vector: Any) -> Any:
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value, mask = args[0], ir.VectorType(ir.IntType(32), WIDTH)
-        for distance in (8, 4, 2, 1):
-            value = builder.fadd(
-                value, builder.shuffle_vector(value, value, mask([i ^ distance for i in range(WIDTH)]))
-            )
-        return builder.fpext(builder.extract_element(value, ir.IntType(32)(0)), ir.DoubleType())
-
-    return types.float64(lanes), code
+@inlined
+def lesser(value: Any, folded: Any) -> Any:
+    """A NaN `value` is left out."""
+    return below(value, folded, value, folded)
 
 
-@intrinsic
-def call(_: Any, kernel: Any, rows: Any, scalars: Any, start: Any, stop: Any) -> Any:
+@primitive(float64(lanes))
+def lane_sum(builder: Any, vector: Any) -> Any:
+    for distance in (8, 4, 2, 1):
+        vector = builder.fadd(vector, shuffled(builder, vector, [i ^ distance for i in range(WIDTH)]))
+    return builder.fpext(builder.extract_element(vector, ir.IntType(32)(0)), ir.DoubleType())
+
+
+@primitive(types.none(*[int64] * 5))
+def call(builder: Any, kernel: Any, rows: Any, scalars: Any, start: Any, stop: Any) -> None:
     """Run a generated kernel. Its first three arguments are addresses."""
-
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 4)
-        builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
-
-    return types.none(*[types.int64] * 5), code
+    kind = ir.FunctionType(ir.VoidType(), [kernel.type] * 4)
+    builder.call(builder.inttoptr(kernel, kind.as_pointer()), [rows, scalars, start, stop])
 
 
 def _lane_operator(symbol: Any, instruction: str) -> None:
-    @intrinsic
-    def lanewise(_: Any, left: Any, right: Any) -> Any:
-        def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return getattr(builder, instruction)(*args, flags=("contract",))
-
-        return lanes(lanes, lanes), code
+    @primitive(lanes(lanes, lanes))
+    def lanewise(builder: Any, left: Any, right: Any) -> Any:
+        return getattr(builder, instruction)(left, right, flags=("contract",))
 
     @overload(symbol, jit_options={"forceinline": True})
     def typed(left, right):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202

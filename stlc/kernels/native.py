@@ -4,9 +4,10 @@ import ctypes
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import count
 from typing import Any
 
 import llvmlite
@@ -37,25 +38,20 @@ def build(
     layout: Layout,
     reads: Sequence[Expr],
     writes: Sequence[Expr],
-    scalars: Sequence[Expr] = (),
+    scalars: Iterable[Expr] = (),
     shared: Sequence[Expr] = (),
 ) -> Kernel:
     """A kernel whose row table lists `reads`, then `shared`, then `writes`."""
-    rows = {leaf: row for row, leaf in enumerate([*reads, *shared])}
-    return build_on(
-        layout,
-        {leaf: rows[leaf] for leaf in reads},
-        {leaf: rows[leaf] for leaf in shared},
-        scalars,
-        dict(enumerate(writes, len(reads) + len(shared))),
-    )
+    rows = count()
+    lanes, common = dict(zip(reads, rows)), dict(zip(shared, rows))
+    return build_on(layout, lanes, common, scalars, {next(rows): expr for expr in writes})
 
 
 def build_on(
     layout: Layout,
     reads: Mapping[Expr, int],
     shared: Mapping[Expr, int],
-    scalars: Sequence[Expr],
+    scalars: Iterable[Expr],
     writes: Mapping[int, Expr],
 ) -> Kernel:
     """A kernel over any rows of a table."""
@@ -63,7 +59,7 @@ def build_on(
         writes = dict(zip(writes, for_lanes(list(writes.values()), reads, shared)))
     text = emit(layout, reads, shared, scalars, writes)
     with _LOCK:
-        address = _load(text, hashlib.sha256(f"{_target()}{llvmlite.__version__}{text}".encode()).hexdigest())
+        address = _load(text)
     return Kernel(Signature(address), address)
 
 
@@ -86,20 +82,19 @@ def addresses(*blocks: np.ndarray) -> np.ndarray:
 _LOADED: dict[str, int] = {}
 
 
-def _load(text: str, digest: str) -> int:
+def _load(text: str) -> int:
     """The key is a hash of the code itself, so a stale kernel cannot run."""
-    if digest in _LOADED:
-        return _LOADED[digest]
-    machine, engine = _jit()
-    name = f"stlc_{digest}"
-    if not (code := recall("kernels", name)):
-        module = llvm.parse_assembly(text.replace("@kernel", f"@{name}"))
-        module.triple = machine.triple
-        keep("kernels", name, code := machine.emit_object(module))
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    _LOADED[digest] = engine.get_function_address(name)
-    return _LOADED[digest]
+    name = "stlc_" + hashlib.sha256(f"{_target()}{llvmlite.__version__}{text}".encode()).hexdigest()
+    if name not in _LOADED:
+        machine, engine = _jit()
+        if not (code := recall("kernels", name)):
+            module = llvm.parse_assembly(text.replace("@kernel", f"@{name}"))
+            module.triple = machine.triple
+            keep("kernels", name, code := machine.emit_object(module))
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        _LOADED[name] = engine.get_function_address(name)
+    return _LOADED[name]
 
 
 @cache

@@ -14,6 +14,8 @@ from stlc.kernels.stepping import FINER, HELD, RAW, Stepper, follow, linearise
 
 RUNNING, TERMINAL, INTEGRANDS = range(3)  # the first terms; the comparisons follow the integrands
 GRADIENT, HESSIAN, END, EQUALITY, STEERED, CROWDED = range(6)  # the columns of `Workspace.terms`
+MULTIPLIER, PENALTY, MISSED = range(3)  # of `Workspace.duals`; the last is the violation a round ago
+WEIGHT, SIZE, NUDGE = range(3)  # the rows of `Workspace.scales`
 # `Workspace.controls`. Constraints aim BACKOFF past zero; a decrease under TOLERANCE is not worth a step.
 BARRIER, BACKOFF, TOLERANCE, LEAST_DAMPING, MOST_PENALTY, DAMPING = range(6)
 FEASIBLE = 1e-13  # the violation that counts as none, as a share of a term's size
@@ -33,7 +35,7 @@ class Workspace(NamedTuple):
     values: np.ndarray
     derivatives: np.ndarray
     need: np.ndarray
-    duals: np.ndarray  # [term, column]: multiplier, penalty, and the last violation
+    duals: np.ndarray  # by term and column
     active: np.ndarray  # term, column and stage of each constraint, by stage
     controls: np.ndarray
     slopes: np.ndarray
@@ -47,12 +49,24 @@ class Workspace(NamedTuple):
     fine: bool
     linear: bool  # `slopes` never change
 
+    def tune(self, gap: float, size: float, count: int) -> None:
+        """For `count` constraints whose barrier may pull a cost of this `size` by the share `gap`."""
+        controls = self.controls
+        controls[BARRIER], controls[TOLERANCE] = gap * size / max(count, 1), 0.03 * gap * size
+        controls[BACKOFF] = 0.02 * gap  # aiming a little inside, a descent is feasible before it converges
+        controls[LEAST_DAMPING], controls[MOST_PENALTY] = 1e-7 * size / (len(self.slopes) + 1), 1e10 * size
+
+
+@inlined
+def _room(work: Workspace, term: int, column: int) -> float:
+    return work.values[term, column] * work.scales[WEIGHT, term]
+
 
 @inlined
 def _pull(work: Workspace, term: int, column: int) -> tuple[float, float]:
     """A constraint's next multiplier, which is minus the merit's slope, and the merit's curvature."""
-    penalty, barrier = work.duals[term, column, 1], work.controls[BARRIER]
-    z = work.duals[term, column, 0] - penalty * work.values[term, column] * work.scales[0, term]
+    penalty, barrier = work.duals[term, column, PENALTY], work.controls[BARRIER]
+    z = work.duals[term, column, MULTIPLIER] - penalty * work.values[term, column] * work.scales[WEIGHT, term]
     if work.terms[term, EQUALITY]:
         return z, penalty
     z += penalty * work.controls[BACKOFF]
@@ -87,7 +101,7 @@ def _penalties(work: Workspace, count: int) -> float:
     total, product, barrier = 0.0, 1.0, work.controls[BARRIER]
     for index in range(count):
         term, column = work.active[index, 0], work.active[index, 1]
-        multiplier, penalty = work.duals[term, column, 0], work.duals[term, column, 1]
+        multiplier, penalty = work.duals[term, column, MULTIPLIER], work.duals[term, column, PENALTY]
         pull, _ = _pull(work, term, column)
         total += (pull - multiplier) * (pull + multiplier) / (2 * penalty)
         if not work.terms[term, EQUALITY]:
@@ -153,7 +167,7 @@ def _add_stage(stepper: Stepper, work: Workspace, k: int, count: int) -> int:
         if count and work.active[count - 1, 2] == k:
             count -= 1
             term, column = work.active[count, 0], work.active[count, 1]
-            scale, (pull, stiffness) = work.scales[0, term], _pull(work, term, column)
+            scale, (pull, stiffness) = work.scales[WEIGHT, term], _pull(work, term, column)
             weights = -pull * scale, stiffness * scale * scale, pull * scale
         else:
             plain -= 1
@@ -199,7 +213,7 @@ def _sweep(stepper: Stepper, work: Workspace, count: int, damping: float, start:
         _substitute(model, work.slopes, k)
         # Eliminate the inputs, last first; at the start, the levels too.
         for pivot in range(size - 1, (free if k == start else states) - 1, -1):
-            diagonal = model[pivot, pivot + 1] + damping / work.scales[1, pivot] ** 2
+            diagonal = model[pivot, pivot + 1] + damping / work.scales[SIZE, pivot] ** 2
             if not diagonal > 0:
                 return np.nan
             inverse = -1 / diagonal
@@ -236,18 +250,15 @@ def gather(stepper: Stepper, work: Workspace, start: int, penalty: float) -> tup
             for term in range(INTEGRANDS + work.integrals, len(work.terms)):
                 if not work.need[term, column] or not (k > start or part > 0 or work.terms[term, STEERED]):
                     continue
-                room = work.values[term, column] * work.scales[0, term]
+                room = _room(work, term, column)
                 reach = NEARBY if part >= 0 else IN_SIGHT if work.terms[term, CROWDED] else 1e200
                 if room > reach or (part == 0 and work.need[term, k]):
                     continue
-                work.active[count, 0], work.active[count, 1], work.active[count, 2] = (
-                    term,
-                    column,
-                    min(k, steps - 1),
-                )
+                work.active[count, 0], work.active[count, 1] = term, column
+                work.active[count, 2] = min(k, steps - 1)
                 count, worst = count + 1, max(worst, _violation(work, term, room))
-                if work.duals[term, column, 1] == 0:
-                    work.duals[term, column, 1], work.duals[term, column, 2] = penalty, np.inf
+                if work.duals[term, column, PENALTY] == 0:
+                    work.duals[term, column, PENALTY], work.duals[term, column, MISSED] = penalty, np.inf
     return count, worst
 
 
@@ -277,7 +288,7 @@ def descend(
     merit, expected, passes = cost + _penalties(work, count), 0.0, 0
     for iteration in range(iterations):
         if not work.linear:
-            linearise(stepper, work.points, work.scales[2], work.slopes, work.spare, start)
+            linearise(stepper, work.points, work.scales[NUDGE], work.slopes, work.spare, start)
         call(work.kernels[2], work.kernels[3], stepper.scalars.ctypes.data, 0, work.points.shape[1])
         for _ in range(12):
             expected, passes = _sweep(stepper, work, count, damping, start), passes + 2
@@ -301,27 +312,24 @@ def descend(
             _evaluate(stepper, work)
         if expected < tolerance and not detached:
             break
-        damping = max(
-            damping * (0.2 if share == 1 else 1.0 if share > 0.1 else 0.5 / share**0.5),
-            controls[LEAST_DAMPING],
-        )
+        damping *= 0.2 if share == 1 else 1.0 if share > 0.1 else 0.5 / share**0.5
+        damping = max(damping, controls[LEAST_DAMPING])
     controls[DAMPING] = damping
 
     bound, worst, strain = cost - 2 * expected, 0.0, 0.0
     for index in range(count):
         term, column = work.active[index, 0], work.active[index, 1]
-        room = work.values[term, column] * work.scales[0, term]
+        room = _room(work, term, column)
         bound -= _pull(work, term, column)[0] * room
-        worst, strain = (
-            max(worst, _violation(work, term, room)),
-            strain + work.duals[term, column, 1] * min(room, 0) ** 2,
-        )
+        worst = max(worst, _violation(work, term, room))
+        strain += work.duals[term, column, PENALTY] * min(room, 0) ** 2
     # Far from the merit's minimum, the multipliers would learn the wrong lesson.
     for index in range(count if expected < 30 * tolerance + 0.05 * strain else 0):
         term, column = work.active[index, 0], work.active[index, 1]
-        violation = _violation(work, term, work.values[term, column] * work.scales[0, term])
-        work.duals[term, column, 0] = _pull(work, term, column)[0]
-        if violation > max(FEASIBLE, 0.1 * work.duals[term, column, 2]):
-            work.duals[term, column, 1] = min(work.duals[term, column, 1] * 8, controls[MOST_PENALTY])
-        work.duals[term, column, 2] = max(violation, 0.0)
+        violation = _violation(work, term, _room(work, term, column))
+        work.duals[term, column, MULTIPLIER] = _pull(work, term, column)[0]
+        if violation > max(FEASIBLE, 0.1 * work.duals[term, column, MISSED]):
+            stiffer = 8 * work.duals[term, column, PENALTY]
+            work.duals[term, column, PENALTY] = min(stiffer, controls[MOST_PENALTY])
+        work.duals[term, column, MISSED] = max(violation, 0.0)
     return cost, bound, worst, passes

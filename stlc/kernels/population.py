@@ -10,11 +10,22 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
+from numba import boolean, int64
 
 from stlc.kernels.emit import LANES
-from stlc.kernels.jit import SIXTEEN, WIDTH, call, compiled, inner, lane_sum, load, splat, store
+from stlc.kernels.jit import (
+    SIXTEEN,
+    WIDTH,
+    call,
+    compiled,
+    inner,
+    lane_sum,
+    load,
+    pointer,
+    primitive,
+    splat,
+    store,
+)
 from stlc.kernels.native import empty
 from stlc.kernels.program import Binding
 from stlc.kernels.rollout import Block
@@ -37,31 +48,19 @@ class Shared(NamedTuple):
     floor: float  # added to the covariance's diagonal
 
 
-@intrinsic
-def _add(_: Any, address: Any, amount: Any) -> Any:
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.atomic_rmw(
-            "add", builder.inttoptr(args[0], args[1].type.as_pointer()), args[1], "seq_cst"
-        )
-
-    return types.int64(types.int64, types.int64), code
+@primitive(int64(int64, int64))
+def _add(builder: Any, address: Any, amount: Any) -> Any:
+    return builder.atomic_rmw("add", pointer(builder, amount.type, address), amount, "seq_cst")
 
 
-@intrinsic
-def _peek(_: Any, address: Any) -> Any:
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load_atomic(builder.inttoptr(args[0], args[0].type.as_pointer()), "acquire", 8)
-
-    return types.int64(types.int64), code
+@primitive(int64(int64))
+def _peek(builder: Any, address: Any) -> Any:
+    return builder.load_atomic(pointer(builder, address.type, address), "acquire", 8)
 
 
-@intrinsic
-def _replace(_: Any, address: Any, old: Any, new: Any) -> Any:
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = builder.inttoptr(args[0], args[1].type.as_pointer())
-        return builder.extract_value(builder.cmpxchg(pointer, args[1], args[2], "seq_cst"), 1)
-
-    return types.boolean(types.int64, types.int64, types.int64), code
+@primitive(boolean(int64, int64, int64))
+def _replace(builder: Any, address: Any, old: Any, new: Any) -> Any:
+    return builder.extract_value(builder.cmpxchg(pointer(builder, old.type, address), old, new, "seq_cst"), 1)
 
 
 def _bench(block: Block, scoring: Binding) -> list[int]:

@@ -3,7 +3,7 @@
 The search, the confirmation and the monitor all evaluate formulas through this one class.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,7 @@ from stlc.kernels.native import Kernel, build_on, empty
 from stlc.kernels.sliding import EIGHT
 
 Range = tuple[int, int]
+Rows = Iterable[np.ndarray]
 Allocate = Callable[[Layout, int, int], np.ndarray]  # as `native.empty`
 
 
@@ -31,17 +32,20 @@ class Layer:
 
 
 class Program:
-    """Computes `outputs` from rows. `reads` differ by lane; `shared` rows and `scalars` are float64."""
+    """Computes `outputs` from rows. `reads` differ by lane; `shared` rows and `scalars` are float64.
+
+    `scalars` maps each to the value that a binding starts with.
+    """
 
     def __init__(
         self,
         layout: Layout,
         outputs: Sequence[Expr],
         reads: Sequence[Expr],
-        scalars: Sequence[Expr] = (),
+        scalars: Mapping[Expr, float] | None = None,
         shared: Sequence[Expr] = (),
     ) -> None:
-        self.layout, self.outputs, self.scalars = layout, list(outputs), list(scalars)
+        self.layout, self.outputs, self.scalars = layout, list(outputs), scalars or {}
         order = walk(outputs)
         self.timing = [expr for expr in order if expr in (TIME, FIRST) or expr.op == "unknown"]
         common = [*shared, *self.timing]
@@ -69,14 +73,17 @@ class Program:
             if writes := pending.get(level):
                 rows = dict(enumerate(writes, len(self.rows) + len(self.stored)))
                 self.stored |= {expr: row for row, expr in rows.items()}
-                used = [
-                    expr for expr in walk(writes, lambda e: e.op not in OPERATORS) if expr.op in scans.KINDS
-                ]
-                self.steps.append(Layer(build_on(layout, readable, shared_rows, scalars, rows), used, writes))
+                used = [e for e in walk(writes, lambda e: e.op not in OPERATORS) if e.op in scans.KINDS]
+                kernel = build_on(layout, readable, shared_rows, self.scalars, rows)
+                self.steps.append(Layer(kernel, used, writes))
 
-    def bind(self, grid: Grid, lengths: int | Sequence[int] = 1, allocate: Allocate = empty) -> "Binding":
-        """Set aside memory for a grid. Only the first `lengths` samples of each output are computed."""
-        return Binding(self, grid, np.broadcast_to(lengths, len(self.outputs)).tolist(), allocate)
+    def bind(
+        self, grid: Grid, rows: Rows = (), lengths: int | Sequence[int] = 1, allocate: Allocate = empty
+    ) -> "Binding":
+        """Set aside memory for a grid, to read `rows` and compute each output's first `lengths` samples."""
+        binding = Binding(self, grid, np.broadcast_to(lengths, len(self.outputs)).tolist(), allocate)
+        binding.feed(rows)
+        return binding
 
 
 class Binding:
@@ -85,7 +92,7 @@ class Binding:
     def __init__(self, program: Program, grid: Grid, lengths: Sequence[int], allocate: Allocate) -> None:
         self.grid, self.layout, self._places = grid, program.layout, program.rows | program.stored
         self.like = SIXTEEN if self.layout is LANES else ONE_TRACE
-        self.scalars = np.zeros(len(program.scalars))
+        self.scalars = np.array(list(program.scalars.values()), float)
         self.table = np.zeros(len(program.rows) + len(program.stored), np.int64)
         self._held: dict[int, np.ndarray] = {}
         self._jobs: list[object] = []
@@ -120,14 +127,11 @@ class Binding:
                 self._jobs.append(job := Job(self.layout, step, grid, places, start, stop))
                 steps.append([scans.KERNEL, job.address, 0, 0, job.kernel, 0, 0, 0, 0, 0])
             elif self.layout is not LANES and step.op in ("lowest", "highest"):
-                kind, window = _slide(step.data, grid)
-                steps.append(
-                    [kind, start, stop, out, left, 1 if step.op == "lowest" else -1, *window, *reach]
-                )
+                kind, *window = _slide(step, grid)
+                steps.append([kind, start, stop, out, left, *window, *reach])
             else:
-                steps.append(
-                    [scans.KINDS.index(step.op), start, stop, out, left, right, *_window(step, grid)]
-                )
+                kind = scans.KINDS.index(step.op)
+                steps.append([kind, start, stop, out, left, right, *_window(step, grid)])
             if steps[-1][0] != scans.SLIDE:
                 spare = max(spare, len(step.args) * (reach[1] - reach[0]))
 
@@ -140,7 +144,7 @@ class Binding:
         self._header = np.array([*arrays, len(steps), grid.size, stamps], np.int64)
         self.address: int = self._header.ctypes.data  # what `scans.run_steps` takes
 
-    def feed(self, rows: Sequence[np.ndarray] | np.ndarray, first: int = 0) -> None:
+    def feed(self, rows: Rows, first: int = 0) -> None:
         """Point the table at contiguous rows, from the program's `reads` on through its `shared`."""
         for index, row in enumerate(rows, first):
             if self.layout is not LANES and len(row) < self.layout.width:
@@ -192,12 +196,13 @@ def _window(scan: Expr, grid: Grid) -> list[int]:
     return [*grid.offsets(scan.data), grid.table(scan.data), scan.data.past]
 
 
-def _slide(window: Window, grid: Grid) -> tuple[int, Sequence[int]]:
-    """A slide's kind, and its window as it looks forwards."""
+def _slide(scan: Expr, grid: Grid) -> list[int]:
+    """A slide's kind, its sign, and its window as it looks forwards."""
+    window, sign = scan.data, 1 if scan.op == "lowest" else -1
     if grid.counts(window):
         near, far = grid.offsets(window)
-        return scans.SLIDE, (1 - far, 1 - near) if window.past else (near, far)
-    return scans.SLIDE_BY_TIME, np.array(grid.delays(window)).view(np.int64).tolist()
+        return [scans.SLIDE, sign, *((1 - far, 1 - near) if window.past else (near, far))]
+    return [scans.SLIDE_BY_TIME, sign, *np.array(grid.delays(window)).view(np.int64).tolist()]
 
 
 def _widen(needs: dict[Expr, Range], expr: Expr, wanted: Range) -> None:

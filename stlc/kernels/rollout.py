@@ -5,10 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from stlc.ir.expr import TIME, Expr, substitute, var, variables
+from stlc.ir.problem import Problem
 from stlc.ir.semantics import STEP
 from stlc.ir.system import System, constants
 from stlc.kernels.emit import KEY, LANES
+from stlc.kernels.grid import Grid
 from stlc.kernels.native import addresses, build, empty
+from stlc.kernels.program import Binding, Program, Rows
 from stlc.kernels.single import from_origin, normals
 
 NOISE_STREAMS = 1 << 20  # the plant's noise draws from here on; a law's own draws lie below
@@ -38,23 +41,30 @@ class Rollout:
         problem, carries, x = system.problem, carries or {}, system.x
         origins = variables("origin", len(x))
         self.system, self.sizes = system, (len(x), len(problem.u), len(reads), len(carries), len(records))
-        self.scalars = (
-            {KEY: 0.0} | dict.fromkeys(scalars, 0.0) | constants(problem) | dict(zip(origins, system.initial))
-        )
+        self.scalars = dict.fromkeys([KEY, *scalars], 0.0) | constants(problem)
+        self.scalars |= zip(origins, system.initial)
         advance = [value - origin for value, origin in zip(system.advance, origins)]
         shaken = [index for index, deviation in enumerate(problem.noise) if noisy and deviation]
+        span = 1 if problem.integrator == "discrete" else STEP**0.5
         for index, draw in zip(shaken, normals(len(shaken), NOISE_STREAMS)):
             self.scalars[var("noise", index)] = problem.noise[index]
-            advance[index] += draw * (
-                var("noise", index) * (1 if problem.integrator == "discrete" else STEP**0.5)
-            )
+            advance[index] += draw * (var("noise", index) * span)
         applied = substitute(system.saturated, dict(zip(problem.u, law)))
         results = substitute([*advance, *carries.values(), *records], dict(zip(problem.u, applied)))
         # An input is stored at its sample and the next, so that the last sample repeats it.
         writes = from_origin([*applied, *applied, *results], x)
-        self.kernel = build(
-            LANES, [*x, *reads, *carries], writes, list(self.scalars), [TIME, *problem.w, *shared]
-        )
+        self.kernel = build(LANES, [*x, *reads, *carries], writes, self.scalars, [TIME, *problem.w, *shared])
+
+
+def scoring(
+    problem: Problem,
+    outputs: Sequence[Expr],
+    scalars: Mapping[Expr, float] | None = None,
+    shared: Sequence[Expr] = (),
+) -> Program:
+    """A program on a block's rollouts, for `Block.bind`. Its scalars start with `scalars`."""
+    reads, values = [*problem.x, *problem.u], {**(scalars or {}), **constants(problem)}
+    return Program(LANES, from_origin(outputs, problem.x), reads, values, [*problem.w, *shared])
 
 
 class Block:
@@ -65,22 +75,28 @@ class Block:
     """
 
     def __init__(self, rollout: Rollout, signals: np.ndarray, shared: np.ndarray | None = None) -> None:
-        problem = rollout.system.problem
-        self.kernel, self.steps = rollout.kernel, problem.steps
-        rows = empty(LANES, sum(rollout.sizes), problem.steps + 1)
-        self.states, self.inputs, self.reads, self.carries, self.records = np.split(
-            rows, np.cumsum(rollout.sizes[:-1])
-        )
-        self.trace = rows[: sum(rollout.sizes[:2])]  # states, then inputs
+        self.system, problem = rollout.system, rollout.system.problem
+        self.kernel, self.steps, self._signals = rollout.kernel, problem.steps, signals
+        rows, ends = empty(LANES, sum(rollout.sizes), problem.steps + 1), np.cumsum(rollout.sizes[:-1])
+        self.states, self.inputs, self.reads, self.carries, self.records = np.split(rows, ends)
+        self.trace = rows[: ends[1]]  # states, then inputs
         self.scalars = np.array(list(rollout.scalars.values()))
         self._common = [problem.times[None], signals, np.empty((0, 0)) if shared is None else shared]
-        self.table = np.concatenate(
-            [
-                addresses(self.states, self.reads, self.carries, *self._common, self.inputs),
-                addresses(self.inputs, self.states, self.carries) + _SAMPLE,
-                addresses(self.records),
-            ]
-        )
+        now = addresses(self.states, self.reads, self.carries, *self._common, self.inputs)
+        following = addresses(self.inputs, self.states, self.carries) + _SAMPLE
+        self.table = np.concatenate([now, following, addresses(self.records)])
+
+    def bind(self, program: Program, shared: Rows = ()) -> Binding:
+        """Have a `scoring` program read this block."""
+        problem = self.system.problem
+        rows = [*self.states[: len(problem.x)], *self.inputs, *self._signals, *shared]
+        return program.bind(Grid.of(problem), rows)
+
+    def resume(self, known: np.ndarray, start: int) -> None:
+        """Start every lane with a float64 trace, which is settled up to sample `start`."""
+        count = len(self.states)
+        self.states[:, : start + 1] = (known[:count, : start + 1].T - self.system.initial).T[..., None]
+        self.inputs[:, :start] = known[count : len(self.trace), :start, None]
 
     def run(self, key: int = 0, start: int = 0) -> None:
         """The same key, a whole number under 2^53, gives the same draws."""

@@ -9,22 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from stlc.kernels.jit import below, call, compiled, inlined, inner, load, load_index, splat, store
+from stlc.kernels.jit import below, call, compiled, inlined, inner, lesser, load, load_index, splat, store
 from stlc.kernels.sliding import slide, slide_by_time
 
-KINDS = (
-    "kernel",
-    "lowest",
-    "highest",
-    "total",
-    "until",
-    "until_total",
-    "prev",
-    "integral",
-    "final",
-    "arrival",
-    "blend",  # runs as a kernel: see `blending`
-)
+WINDOWS, WHOLE = ("lowest", "highest", "total", "until", "until_total"), ("integral", "final", "arrival")
+KINDS = ("kernel", *WINDOWS, "prev", *WHOLE, "blend")  # the last runs as a kernel: see `blending`
 KERNEL, LOWEST, HIGHEST, TOTAL, UNTIL, UNTIL_TOTAL, PREV, INTEGRAL, FINAL, ARRIVAL, _ = range(len(KINDS))
 SLIDE, SLIDE_BY_TIME = -1, -2  # `lowest` and `highest` on one trace
 
@@ -38,7 +27,7 @@ KIND, START, STOP, OUT, LEFT, RIGHT, NEAR, FAR, EDGES, PAST, COLUMNS = range(11)
 def _join(kind: int, value: Any, folded: Any) -> Any:
     """A NaN `value` is left out of a min or max."""
     if kind == LOWEST:
-        return below(value, folded, value, folded)
+        return lesser(value, folded)
     if kind == HIGHEST:
         return below(folded, value, value, folded)
     return value + folded
@@ -133,11 +122,8 @@ def run_steps(like: Any, plan: int) -> None:
                 slide_by_time(out, left, sign, (start, stop), delays, bounds, load_index(plan, 6), spare)
             continue
         rows = out, left, load_index(table, load_index(step, RIGHT)), spare
-        span = (
-            (size - stop, size - start, size, size - 1, -1)
-            if load_index(step, PAST)
-            else (start, stop, size, 0, 1)
-        )
+        mirrored = size - stop, size - start, size, size - 1, -1
+        span = mirrored if load_index(step, PAST) else (start, stop, size, 0, 1)
         if kind == LOWEST:
             _window(like, np.int64(LOWEST), np.bool_(False), rows, span, window)
         elif kind == HIGHEST:

@@ -57,11 +57,8 @@ def for_lanes(roots: Sequence[Expr], reads: Collection[Expr], shared: Collection
         elif scales or (expr.op == "mul" and varying[0] is ZERO):
             scaled, factor = expr.args if scales else expr.args[::-1]
             by = whole(factor) if expr.op == "mul" else 1 / whole(factor)
-            parts[expr] = (
-                (whole(scaled) * by, ZERO)
-                if expr in timed
-                else (parts[scaled][0] * by, parts[scaled][1] * by)
-            )
+            by_lane, rest = (whole(scaled), ZERO) if expr in timed else parts[scaled]
+            parts[expr] = by_lane * by, rest * by
         else:
             args, fast = [whole(arg) for arg in expr.args], OPERATORS[expr.op].fast
             parts[expr] = fast(*args) if fast else rebuild(expr, args), ZERO

@@ -8,116 +8,78 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import float64, int64, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
 
-from stlc.kernels.jit import below, inlined, inner, load, store
+from stlc.kernels.jit import Vector, inner, lesser, load, pointer, primitive, repeated, shuffled, store
 
 EIGHT = 8  # rows need this much room past their end
 NARROW = 12  # a window of fewer samples is quicker to fold directly
+eight = Vector(ir.VectorType(ir.DoubleType(), EIGHT))
+_NOTHING = eight.code([np.inf] * EIGHT)
 
 
-class _Eight(types.Type):
-    def __init__(self) -> None:
-        super().__init__("stlc.eight")
-
-
-eight = _Eight()
-_VECTOR, _PLACES = ir.VectorType(ir.DoubleType(), EIGHT), ir.VectorType(ir.IntType(32), EIGHT)
-register_model(_Eight)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
-
-
-def _repeat(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, EIGHT)(None), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, _PLACES(None))
-
-
-def _lesser(builder: Any, value: Any, other: Any) -> Any:
+def _minimum(builder: Any, value: Any, other: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", value, other), value, other)
 
 
-@intrinsic
-def _all(_: Any, value: Any) -> Any:
-    return eight(types.float64), lambda _, builder, __, args: _repeat(builder, args[0])
+@primitive(eight(float64))
+def _all(builder: Any, value: Any) -> Any:
+    return repeated(builder, value, EIGHT)
 
 
-@intrinsic
-def _times(_: Any, vector: Any, factor: Any) -> Any:
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fmul(args[0], _repeat(builder, args[1]))
-
-    return eight(eight, types.float64), code
+@primitive(eight(eight, float64))
+def _times(builder: Any, vector: Any, factor: Any) -> Any:
+    return builder.fmul(vector, repeated(builder, factor, EIGHT))
 
 
-@intrinsic
-def _within(_: Any, folded: Any, value: Any, stamp: Any, now: Any, near: Any, far: Any) -> Any:
+@primitive(eight(eight, float64, float64, eight, float64, float64))
+def _within(builder: Any, folded: Any, value: Any, stamp: Any, now: Any, near: Any, far: Any) -> Any:
     """Fold one sample into those of eight windows that hold it."""
-
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value, stamp, near, far = (_repeat(builder, args[i]) for i in (1, 2, 4, 5))
-        delay = builder.fsub(stamp, args[3])
-        inside = builder.and_(builder.fcmp_ordered(">=", delay, near), builder.fcmp_ordered("<", delay, far))
-        return _lesser(builder, builder.select(inside, value, _VECTOR([np.inf] * EIGHT)), args[0])
-
-    return eight(eight, types.float64, types.float64, eight, types.float64, types.float64), code
+    value, stamp, near, far = (repeated(builder, each, EIGHT) for each in (value, stamp, near, far))
+    delay = builder.fsub(stamp, now)
+    inside = builder.and_(builder.fcmp_ordered(">=", delay, near), builder.fcmp_ordered("<", delay, far))
+    return _minimum(builder, builder.select(inside, value, _NOTHING), folded)
 
 
-@intrinsic
-def _read(_: Any, row: Any, at: Any, low: Any, high: Any) -> Any:
+@primitive(eight(*[int64] * 4))
+def _read(builder: Any, row: Any, at: Any, low: Any, high: Any) -> Any:
     """Eight samples from `at` on, with NaN for those outside [low, high)."""
-
-    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        row, at, low, high = args
-        place = builder.gep(builder.inttoptr(row, ir.DoubleType().as_pointer()), [at])
-        place, result = builder.bitcast(place, _VECTOR.as_pointer()), cgutils.alloca_once(builder, _VECTOR)
-        end = builder.add(at, at.type(EIGHT))
-        inside = builder.and_(builder.icmp_signed(">=", at, low), builder.icmp_signed("<=", end, high))
-        with builder.if_else(inside, likely=True) as (whole, cut):
-            with whole:
-                builder.store(builder.load(place, align=8), result)
-            with cut:
-                each = builder.add(_repeat(builder, at), ir.VectorType(at.type, EIGHT)(list(range(EIGHT))))
-                mask = builder.and_(
-                    builder.icmp_signed(">=", each, _repeat(builder, low)),
-                    builder.icmp_signed("<", each, _repeat(builder, high)),
-                )
-                given = [place, ir.IntType(32)(8), mask, _VECTOR([np.nan] * EIGHT)]
-                kind = ir.FunctionType(_VECTOR, [value.type for value in given])
-                masked = cgutils.get_or_insert_function(builder.module, kind, "llvm.masked.load.v8f64.p0")
-                builder.store(builder.call(masked, given), result)
-        return builder.load(result)
-
-    return eight(*[types.int64] * 4), code
+    place = builder.bitcast(pointer(builder, ir.DoubleType(), row, at), eight.code.as_pointer())
+    result, end = cgutils.alloca_once(builder, eight.code), builder.add(at, at.type(EIGHT))
+    inside = builder.and_(builder.icmp_signed(">=", at, low), builder.icmp_signed("<=", end, high))
+    with builder.if_else(inside, likely=True) as (whole, cut):
+        with whole:
+            builder.store(builder.load(place, align=8), result)
+        with cut:
+            at, low, high = (repeated(builder, each, EIGHT) for each in (at, low, high))
+            at = builder.add(at, at.type(list(range(EIGHT))))
+            mask = builder.and_(builder.icmp_signed(">=", at, low), builder.icmp_signed("<", at, high))
+            given = [place, ir.IntType(32)(8), mask, eight.code([np.nan] * EIGHT)]
+            kind = ir.FunctionType(eight.code, [value.type for value in given])
+            masked = cgutils.get_or_insert_function(builder.module, kind, "llvm.masked.load.v8f64.p0")
+            builder.store(builder.call(masked, given), result)
+    return builder.load(result)
 
 
-def _running(backwards: bool) -> Any:
-    @intrinsic
-    def fold(_: Any, vector: Any, carry: Any) -> Any:
+def _running(way: int) -> Any:
+    @primitive(types.UniTuple(eight, 2)(eight, eight))
+    def fold(builder: Any, vector: Any, carry: Any) -> Any:
         """The running minimum from `carry` on, and the carry for the next eight. A NaN is left out."""
 
-        def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            def moved(value: Any, by: int) -> Any:
-                places = [min(max(i + (by if backwards else -by), 0), EIGHT - 1) for i in range(EIGHT)]
-                return builder.shuffle_vector(value, value, _PLACES(places))
+        def moved(value: Any, by: int) -> Any:
+            return shuffled(builder, value, [min(max(i - way * by, 0), EIGHT - 1) for i in range(EIGHT)])
 
-            value = _lesser(builder, args[0], _VECTOR([np.inf] * EIGHT))
-            for distance in (1, 2, 4):
-                value = _lesser(builder, value, moved(value, distance))
-            results = [_lesser(builder, each, args[1]) for each in (value, moved(value, -EIGHT))]
-            return context.make_tuple(builder, signature.return_type, results)
-
-        return types.UniTuple(eight, 2)(eight, eight), code
+        vector = _minimum(builder, vector, _NOTHING)
+        for distance in (1, 2, 4):
+            vector = _minimum(builder, vector, moved(vector, distance))
+        results = [_minimum(builder, each, carry) for each in (vector, moved(vector, -EIGHT))]
+        return cgutils.pack_array(builder, results)
 
     return fold
 
 
-_prefixes, _suffixes = _running(False), _running(True)
-
-
-@inlined
-def _least(value: Any, folded: Any) -> Any:
-    return below(value, folded, value, folded)
+_prefixes, _suffixes = _running(1), _running(-1)
 
 
 @inner
@@ -128,7 +90,7 @@ def slide(out: int, row: int, sign: float, span: Any, window: Any, bounds: Any) 
         for i in range(start, stop, EIGHT):
             folded = _all(np.inf)
             for at in range(i + near, i + far):
-                folded = _least(_times(_read(row, at, low, high), sign), folded)
+                folded = lesser(_times(_read(row, at, low, high), sign), folded)
             store(out + 8 * i, 0, _times(folded, sign))
         return
     first = start
@@ -136,7 +98,7 @@ def slide(out: int, row: int, sign: float, span: Any, window: Any, bounds: Any) 
         last = first + (min(far - near, stop - first + EIGHT - 1) & -EIGHT)
         carry, core_end = _all(np.inf), min(first + far, high)
         for at in range(max(last + near, low), core_end, EIGHT):
-            carry = _least(_times(_read(row, at, low, core_end), sign), carry)
+            carry = lesser(_times(_read(row, at, low, core_end), sign), carry)
         _, carry = _prefixes(carry, _all(np.inf))
         for i in range(last - EIGHT, first - EIGHT, -EIGHT):
             folded, carry = _suffixes(_times(_read(row, i + near, low, high), sign), carry)
@@ -144,7 +106,7 @@ def slide(out: int, row: int, sign: float, span: Any, window: Any, bounds: Any) 
         carry = _all(np.inf)
         for i in range(first, last, EIGHT):
             folded, carry = _prefixes(_times(_read(row, i + far - 1, low, high), sign), carry)
-            store(out + 8 * i, 0, _times(_least(_read(out, i, i, i + EIGHT), folded), sign))
+            store(out + 8 * i, 0, _times(lesser(_read(out, i, i, i + EIGHT), folded), sign))
         first = last
 
 
@@ -166,16 +128,14 @@ def slide_by_time(
         if head < tail:
             if head >= middle:
                 for at in range(tail - 1, head - 1, -1):
-                    core = _least(sign * load(sign, row, at), core)
+                    core = lesser(sign * load(sign, row, at), core)
                     store(spare, at - head, core)
                 first, middle, rest = head, tail, np.inf
-            core = _least(load(sign, spare, head - first), rest)
+            core = lesser(load(sign, spare, head - first), rest)
         entering, tail = _all(core), max(head, tail)
         while tail < high and load(sign, stamps, tail) - last < far:
             value = sign * load(sign, row, tail)
-            entering, rest = (
-                _within(entering, value, load(sign, stamps, tail), now, near, far),
-                _least(value, rest),
-            )
+            entering = _within(entering, value, load(sign, stamps, tail), now, near, far)
+            rest = lesser(value, rest)
             tail += 1
-        store(out + 8 * i, 0, _times(_least(leaving, entering), sign))
+        store(out + 8 * i, 0, _times(lesser(leaving, entering), sign))

@@ -17,7 +17,6 @@ from stlc.kernels.native import build
 FINER = 10  # substeps of the fine grid
 RAW, CLIPPED, SUBSTEP = range(3)  # the rows of `Stepper.scalars`
 INTEGRATED, STRAIGHT, HELD = range(3)  # what a row does between samples
-OPEN_LOOP = np.zeros((0, 0, 0))  # no gains
 _CLIP = var("clip")
 
 
@@ -29,6 +28,22 @@ class Stepper(NamedTuple):
     states: int
     inputs: int
     steps: int
+
+    @property
+    def input_rows(self) -> slice:
+        return slice(self.states, self.time_row)
+
+    @property
+    def time_row(self) -> int:
+        return self.states + self.inputs
+
+    def copy(self) -> "Stepper":
+        """For another thread."""
+        return self._replace(table=self.table.copy(), scalars=self.scalars.copy())
+
+    def roll(self, trace: np.ndarray, start: int = 0, mode: int = CLIPPED) -> None:
+        """Fill in the states that a trace's inputs give."""
+        follow(self, mode, trace, trace, np.empty((0, 0, 0)), 0.0, start)
 
 
 def make_stepper(system: System, scalars: Mapping[Expr, float]) -> Stepper:

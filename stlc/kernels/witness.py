@@ -6,13 +6,19 @@ Going down from the root, `and` and `always` pass a requirement to all their par
 
 import numpy as np
 
-from stlc.kernels.jit import ONE_TRACE, compiled, inner, load
+from stlc.kernels.jit import ONE_TRACE, compiled, inlined, inner, load
 from stlc.kernels.scans import run_steps
+from stlc.kernels.stepping import FINER
 
 TERM, AND, OR, ALWAYS, EVENTUALLY, UNTIL, RELEASE, PREVIOUS = range(8)
 # A node's columns. Its children are `links[FIRST:LAST]`, and a comparison's term is in FIRST.
 # Its window is [NEAR, FAR) samples away, in the direction WAY. VALUES is its robustness's address.
 KIND, FIRST, LAST, NEAR, FAR, WAY, VALUES = range(7)
+
+
+@inlined
+def _value(nodes: np.ndarray, node: int, sample: int) -> float:
+    return load(ONE_TRACE, nodes[node, VALUES], sample)
 
 
 @inner
@@ -22,14 +28,14 @@ def _witness_time(nodes: np.ndarray, node: int, keep: int, goal: int, now: int, 
     for delay in range(far):
         then = now + nodes[node, WAY] * delay
         if delay >= nodes[node, NEAR]:
-            value = load(ONE_TRACE, nodes[goal, VALUES], then)
+            value = _value(nodes, goal, then)
             score = broken + min(value, 0.0)
             if score == 0:
                 score = min(value, least) + 1e-3 * value + (1e6 if stride > 1 and then % stride == 0 else 0.0)
             if score >= best:
                 best, best_delay = score, delay
         if keep != goal:
-            value = load(ONE_TRACE, nodes[keep, VALUES], then)
+            value = _value(nodes, keep, then)
             broken, least = broken + min(value, 0.0), min(least, value)
     return best_delay
 
@@ -44,7 +50,7 @@ def select(
     samples, and past them on the fine grid.
     """
     run_steps(ONE_TRACE, plan)
-    size, stride = required.shape[1], 10 if offset else 1
+    size, stride = required.shape[1], FINER if offset else 1
     for node in range(len(nodes) - 1, -1, -1):
         kind, first, last = nodes[node, KIND], nodes[node, FIRST], nodes[node, LAST]
         near, way, covered = nodes[node, NEAR], nodes[node, WAY], -1
@@ -64,9 +70,7 @@ def select(
                     required[links[link], now] = True
             elif kind == OR:
                 for link in range(first + 1, last):
-                    if load(ONE_TRACE, nodes[links[link], VALUES], now) > load(
-                        ONE_TRACE, nodes[left, VALUES], now
-                    ):
+                    if _value(nodes, links[link], now) > _value(nodes, left, now):
                         left = links[link]
                 required[left, now] = True
             elif kind == PREVIOUS:
@@ -80,12 +84,12 @@ def select(
                 freest, freest_at = -np.inf, now
                 for delay in range(far):
                     then = now + way * delay
-                    if delay >= near and freest > load(ONE_TRACE, nodes[right, VALUES], then):
+                    if delay >= near and freest > _value(nodes, right, then):
                         required[left, freest_at] = True
                         break
                     required[right, then] |= delay >= near
-                    if load(ONE_TRACE, nodes[left, VALUES], then) > freest:
-                        freest, freest_at = load(ONE_TRACE, nodes[left, VALUES], then), then
+                    if _value(nodes, left, then) > freest:
+                        freest, freest_at = _value(nodes, left, then), then
             elif covered < ahead + near:  # a witness serves until it leaves the window
                 delay = _witness_time(nodes, node, left, right, now, far, stride)
                 if delay >= 0:

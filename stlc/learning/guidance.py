@@ -15,8 +15,8 @@ import numpy as np
 
 from stlc.errors import Span, StlcError
 from stlc.ir.expr import TIME, ZERO, Expr, evaluate, total
-from stlc.ir.limits import saturated
 from stlc.ir.problem import Funnel, Problem, Settings
+from stlc.ir.saturation import saturated
 from stlc.ir.semantics import expand, final, integral
 from stlc.ir.system import constants
 from stlc.learning.guide import GuideNetwork, labels, load_guide, opened_guide

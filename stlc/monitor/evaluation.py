@@ -52,7 +52,7 @@ class Evaluator:
 
     def _bind(self, trace: Trace, length: int) -> Binding:
         # A grid remembers its windows' edges, which would add up over many tasks.
-        binding = self.program.bind(replace(trace.grid, _edges={}), length, _Scratch().take)
+        binding = self.program.bind(replace(trace.grid, _edges={}), (), length, _Scratch().take)
         binding.scalars[:] = self.scalars
         return binding
 
@@ -112,7 +112,7 @@ class _Scratch:
 
 @lru_cache(256)
 def _program(outputs: tuple[Expr, ...], rows: int, scalars: int) -> Program:
-    return Program(SERIES, outputs, variables("row", rows), variables("scalar", scalars))
+    return Program(SERIES, outputs, variables("row", rows), dict.fromkeys(variables("scalar", scalars), 0.0))
 
 
 def _is_a_quantity(leaf: Expr) -> bool:

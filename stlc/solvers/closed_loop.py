@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from stlc.kernels.stepping import CLIPPED, follow
 from stlc.solvers.plan import Plan
 from stlc.solvers.run import Run
 
 
 def drive(run: Run, control: Callable[[int, np.ndarray], Any], noise: np.ndarray | None = None) -> np.ndarray:
     """The trace that results where `control(k, trace)` gives each input. `noise` is added to the states."""
-    stepper, trace, no_gains = run.confirmer.stepper, run.known.copy(), np.zeros((0, 0, 0))
+    stepper, trace = run.confirmer.stepper, run.known.copy()
     for k in range(run.start, stepper.steps):
-        trace[stepper.states : stepper.states + stepper.inputs, k] = control(k, trace)
-        follow(stepper._replace(steps=k + 1), CLIPPED, trace, trace, no_gains, 0.0, k)
+        trace[stepper.input_rows, k] = control(k, trace)
+        stepper._replace(steps=k + 1).roll(trace, k)
         if noise is not None:
             trace[: noise.shape[1], k + 1] += noise[k]
     return trace

@@ -41,14 +41,12 @@ def demands(problem: Problem) -> list[Demand]:
     found, own = [], margins(problem)
     for index, task in enumerate(problem.tasks, 1):
         margin = var("margin", index) if var("margin", index) in own else MARGIN
-        found += [
-            Demand(part, "task") for part in conjuncts(at_least(task.formula, margin.at_least(0) * AHEAD))
-        ]
+        parts = conjuncts(at_least(task.formula, margin.at_least(0) * AHEAD))
+        found += [Demand(part, "task") for part in parts]
     for limit in problem.limits:
         for part in conjuncts(at_least(limit.formula, ZERO, equalities=True)):
-            found.append(
-                Demand(part, "whole plan") if limit.whole_plan else Demand(Always(Window(), part), "limit")
-            )
+            throughout = Demand(Always(Window(), part), "limit")
+            found.append(Demand(part, "whole plan") if limit.whole_plan else throughout)
     return found
 
 

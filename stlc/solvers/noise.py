@@ -12,7 +12,5 @@ RUNS = 1024
 def success(run: Run, plan: Plan, law: Law | None = None, trial: int = 0) -> Simulation:
     """Trial 0 is the one reported. Others draw other noise, so that choosing by them does not flatter it."""
     simulator = run.compiled(Simulator, lambda: Simulator(run.problem))
-    signals = run.signal_rows[:, : run.problem.steps + 1]
-    return simulator.run(
-        policy_for(run, plan, law), RUNS, seed=run.seed + trial, threads=run.threads, signals=signals
-    )
+    policy, signals = policy_for(run, plan, law), run.signal_rows[:, : run.problem.steps + 1]
+    return simulator.run(policy, RUNS, seed=run.seed + trial, threads=run.threads, signals=signals)

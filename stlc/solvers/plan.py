@@ -8,6 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    trace: np.ndarray  # a row for each of `System.leaves`
     states: np.ndarray  # (N + 1, states)
     inputs: np.ndarray  # (N + 1, inputs); the last row repeats the one before
     cost: float | None  # None where the mission has no cost
@@ -25,9 +26,7 @@ class Plan:
 
     @property
     def unmet(self) -> list[str]:
-        short = [
-            name for name, value in self.tasks.items() if value < self.margins[name] or name in self.slipped
-        ]
+        short = [name for name in self.tasks if self.tasks[name] < self.margins[name] or name in self.slipped]
         return short + ["limits"] * bool(self.broken_limits)
 
     @property
@@ -53,11 +52,5 @@ class Plan:
     def rank(self) -> tuple[float, ...]:
         """Lower is better: a confirmed plan by its cost, an attempt by how much it leaves unmet."""
         shortfall = sum(min(max(self.margins[name] - value, 0), 1e30) for name, value in self.tasks.items())
-        faults = (
-            not self.confirmed,
-            not self.finite,
-            bool(self.broken_limits),
-            not self.holds,
-            len(self.unmet),
-        )
-        return *faults, shortfall, len(self.drifting), not self.arrives, self.objective
+        faults = not self.confirmed, not self.finite, bool(self.broken_limits), not self.holds
+        return *faults, len(self.unmet), shortfall, len(self.drifting), not self.arrives, self.objective

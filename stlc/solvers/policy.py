@@ -11,9 +11,9 @@ import numpy as np
 
 from stlc.errors import StlcError
 from stlc.ir.expr import TIME, Expr, const, node, substitute, var, variables, walk
-from stlc.ir.limits import retreat, saturated
 from stlc.ir.operators import OPERATORS
 from stlc.ir.problem import Problem
+from stlc.ir.saturation import retreat, saturated
 from stlc.ir.system import constants, discretise
 
 
@@ -53,14 +53,10 @@ class Policy:
         If the trace `is_plan`, its inputs keep the limits, and the policy can fall back on them.
         """
         system, count = discretise(problem, problem.dynamics), len(problem.x)
-        samples = law.table.shape[1]
-        inputs = substitute(
-            system.causal(saturated(problem, thorough=True)), dict(zip(problem.u, law.inputs))
-        )
-        signals, anchor = (
-            trace[len(trace) - len(problem.w) :],
-            trace[len(system.x) :][: len(problem.u) * is_plan],
-        )
+        limited, samples = system.causal(saturated(problem, thorough=True)), law.table.shape[1]
+        inputs = substitute(limited, dict(zip(problem.u, law.inputs)))
+        signals = trace[len(trace) - len(problem.w) :]
+        anchor = trace[len(system.x) :][: len(problem.u) * is_plan]
         table = np.vstack([law.table, signals[:, :samples], anchor[:, :samples]])
         added = variables("table", len(table))[len(law.table) :]
         if is_plan:
@@ -120,9 +116,7 @@ class Policy:
         place = {expr: index for index, expr in enumerate(order)}
         return {
             "operators": np.array([expr.kind or expr.op for expr in order], str),
-            "arguments": np.array(
-                [[place[arg] for arg in e.args] + [-1] * (4 - len(e.args)) for e in order], int
-            ),
+            "arguments": np.array([[*map(place.get, e.args), -1, -1, -1, -1][:4] for e in order], int),
             "numbers": np.array([expr.data[1] if expr.kind else expr.data or 0 for expr in order], float),
             "input_nodes": np.array([place[expr] for expr in self.law.inputs], int),
             "memory_nodes": np.array([place[expr] for expr in self.memory], int),

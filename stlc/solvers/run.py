@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from stlc.interrupts import uninterrupted
 from stlc.ir.expr import evaluate
 from stlc.ir.problem import Problem
 from stlc.ir.system import constants
+from stlc.kernels.emit import SERIES
 from stlc.kernels.foreign import PythonPlant
+from stlc.kernels.native import empty
 from stlc.solvers.confirm import Confirmer
 from stlc.solvers.plan import Plan
 from stlc.solvers.policy import Law
@@ -25,8 +27,7 @@ class NotApplicable(StlcError):
     """A method cannot take this mission. The message says why."""
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     """A point of the learning curve."""
 
     rollouts: int
@@ -56,9 +57,7 @@ class Run:
     stage: str = "compiling"
     best: Plan | None = None
     law: Law | None = None  # the best plan's feedback, where the method has its own
-    funnels: dict[str, tuple[np.ndarray, np.ndarray]] = field(
-        default_factory=dict
-    )  # lower and upper, by predicate
+    funnels: dict[str, np.ndarray] = field(default_factory=dict)  # lower and upper, by predicate
     proof: str | None = None  # why no plan exists
     notes: list[str] = field(default_factory=list)  # for the user
     statistics: dict[str, Any] = field(default_factory=dict)  # joins the result's JSON
@@ -73,9 +72,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self.confirmer = self.compiled(Confirmer, lambda: Confirmer(self.problem, self.plant))
-        self.start = (
-            0 if self.history is None else len(self.history[1])
-        )  # the first sample whose input is free
+        self.start = len(self.history[1]) if self.history else 0  # the first sample whose input is free
         self.known = self._known_trace()
 
     @property
@@ -122,6 +119,14 @@ class Run:
                 self.compile_seconds += time.perf_counter() - self._paused
             self.report(stage)
 
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Ctrl-C ends the block, and the run keeps what it has."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.interrupted = True
+
     def report(self, stage: str) -> None:
         self.stage = stage
         if self.progress:
@@ -146,16 +151,15 @@ class Run:
         self.report(self.stage)
 
     def _known_trace(self) -> np.ndarray:
-        system, problem = self.confirmer.system, self.problem
-        count, time_row = len(problem.x), len(system.x) + len(problem.u)
-        known = np.zeros_like(self.confirmer.trace)
-        known[: len(system.x), 0] = system.initial
-        known[time_row, : problem.steps + 1] = problem.times
+        system, stepper, problem = self.confirmer.system, self.confirmer.stepper, self.problem
+        count, known = len(problem.x), empty(SERIES, len(system.leaves), problem.steps + 1)
+        known[: stepper.states, 0] = system.initial
+        known[stepper.time_row, : problem.steps + 1] = problem.times
         if self.signals is not None:
-            known[time_row + 1 :, : problem.steps + 1] = self.signals
-        if self.history is not None:
+            known[stepper.time_row + 1 :, : problem.steps + 1] = self.signals
+        if self.history:
             known[:count, : self.start + 1] = self.history[0].T
-            known[len(system.x) : time_row, : self.start] = self.history[1].T
+            known[stepper.input_rows, : self.start] = self.history[1].T
             values = constants(problem) | dict(zip(system.leaves, known[:, : self.start]))
             for row, remembered in enumerate(system.memories, count):
                 known[row, 1 : self.start + 1] = evaluate([remembered], values)[0]

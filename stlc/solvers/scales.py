@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from stlc.ir.calculus import slopes
-from stlc.ir.expr import TIME, ZERO, Expr, evaluate, kinds, rewrite
+from stlc.ir.expr import TIME, ZERO, Expr, evaluate, kinds, rewrite, without
 from stlc.ir.semantics import STEP
-from stlc.ir.system import POINTWISE, System, constants
-from stlc.kernels.stepping import CLIPPED, OPEN_LOOP, Stepper, follow
+from stlc.ir.system import POINTWISE, constants
 from stlc.solvers.demands import AHEAD, Demand, atoms, demands, margins
 from stlc.solvers.linear import jacobians
 from stlc.solvers.run import Run
@@ -20,28 +19,26 @@ CLOUD = 32  # points at which expressions are sized
 
 
 def scales_of(run: Run) -> "Scales":
-    confirmer = run.confirmer
-    return run.compiled(
-        Scales, lambda: Scales(confirmer.system, confirmer.stepper, run.known, demands(run.problem))
-    )
+    return run.compiled(Scales, lambda: Scales(run))
 
 
 class Scales:
     """`sizes` holds those of the `states`, then of the `inputs`."""
 
-    def __init__(self, system: System, stepper: Stepper, known: np.ndarray, demands: list[Demand]) -> None:
-        problem, count = system.problem, len(system.x)
-        self.system, self.demands, self._stepper, self._known = system, demands, stepper, known.copy()
-        self._known[:count, 0] = system.initial  # a history must not change the scales
+    @np.errstate(all="ignore")  # rollouts may diverge
+    def __init__(self, run: Run) -> None:
+        self.system, self._stepper, problem = run.confirmer.system, run.confirmer.stepper, run.problem
+        self.demands, self._known, count = demands(problem), run.known.copy(), self._stepper.states
+        self._known[:count, 0] = self.system.initial  # a history must not change the scales
         self.scalars = constants(problem) | margins(problem) | {AHEAD: 1.0}
         self._rng, self._cloud = np.random.default_rng(0), self._known[:, :1].copy()
         self.sizes = np.ones(count + len(problem.u))
         self.states, self.inputs = self.sizes[:count], self.sizes[count:]
-        values = self._pointwise(atoms(demands))
+        values = self._pointwise(atoms(self.demands))
         self._size_inputs(values)
         self._size_states(values)
 
-        tasks = atoms([demand for demand in demands if demand.kind == "task"])
+        tasks = atoms([demand for demand in self.demands if demand.kind == "task"])
         self.cost = float(np.median(self.of([problem.cost] if problem.cost else tasks or [ZERO])))
         read = {leaf for value in self._pointwise(tasks) for leaf in slopes(value)}
         self.tasked = np.array([state in read for state in problem.x])
@@ -49,7 +46,7 @@ class Scales:
     def _size_inputs(self, values: Sequence[Expr]) -> None:
         low, high = self._input_bounds()
         rest, bounded = np.clip(0, low, high), high - low < np.inf
-        self._cloud[len(self.states) : len(self.sizes), 0] = rest
+        self._cloud[self._stepper.input_rows, 0] = rest
         for j, width in enumerate(high - low):
             self.inputs[j] = (width / 2 or 1.0) if bounded[j] else self._useful_size(j, rest, values)
         self.trim = np.clip(self._trim(rest, self._reach(rest)), low, high)
@@ -95,24 +92,19 @@ class Scales:
                 return expr.args[0] * (problem.steps if expr.op == "integral" else 1)
             return None
 
-        flat = self.system.causal(rewrite(values, rule))
-        return rewrite(flat, lambda expr: expr.args[0] if expr.op == "prev" else None)
+        return without("prev", self.system.causal(rewrite(values, rule)))
 
     def _on_cloud(self, values: Sequence[Expr], cloud: np.ndarray | None = None) -> np.ndarray:
         cloud = self._cloud if cloud is None else cloud
         found = evaluate(self._pointwise(values), self.scalars | dict(zip(self.system.leaves, cloud)))
-        return np.array([np.broadcast_to(row, cloud.shape[1]) for row in found]).reshape(
-            len(found), cloud.shape[1]
-        )
+        return np.array(np.broadcast_arrays(cloud[0], *found))[1:]
 
     def _input_bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        count, inputs = len(self.system.x), len(self.system.problem.u)
-        cloud = np.repeat(self._known[:, :1], 2 * inputs, axis=1)
-        cloud[count : count + inputs] = np.hstack([-np.eye(inputs), np.eye(inputs)])
+        inputs = len(self.inputs)
+        pushed = np.repeat(self._known[:, :1], 2 * inputs, axis=1)
         low, high = np.full(inputs, -np.inf), np.full(inputs, np.inf)
         for size in 10.0 ** np.arange(12, -13, -3):  # the smallest push that saturates rounds least
-            pushed = cloud.copy()
-            pushed[count : count + inputs] *= size
+            pushed[self._stepper.input_rows] = size * np.hstack([-np.eye(inputs), np.eye(inputs)])
             applied = self._on_cloud(self.system.saturated, pushed)
             down, up = np.diag(applied[:, :inputs]), np.diag(applied[:, inputs:])
             low, high = np.where(down > -size / 2, down, low), np.where(up < size / 2, up, high)
@@ -120,8 +112,8 @@ class Scales:
 
     def _roll(self, inputs: np.ndarray) -> np.ndarray:
         trace, stepper = self._known.copy(), self._stepper
-        trace[stepper.states : stepper.states + stepper.inputs, : stepper.steps] = inputs
-        follow(stepper, CLIPPED, trace, trace, OPEN_LOOP, 0.0, 0)
+        trace[stepper.input_rows, : stepper.steps] = inputs
+        stepper.roll(trace)
         return trace[:, : stepper.steps + 1]
 
     def _useful_size(self, index: int, rest: np.ndarray, values: Sequence[Expr]) -> float:
@@ -130,9 +122,8 @@ class Scales:
         sizes = 10.0 ** np.arange(-12, 12, 0.5)
         traces = [self._roll(rest[:, None] + size * push)[:, picks] for size in (0, *sizes)]
         found = self._on_cloud(values, np.hstack(traces)).reshape(len(values), len(traces), len(picks))
-        with np.errstate(all="ignore"):
-            change = np.nan_to_num(np.abs(found[:, 1:] - found[:, :1]), nan=np.inf).max(axis=2)
-            moved = change > np.abs(found[:, 0]).max(axis=1)[:, None]
+        change = np.nan_to_num(np.abs(found[:, 1:] - found[:, :1]), nan=np.inf).max(axis=2)
+        moved = change > np.abs(found[:, 0]).max(axis=1)[:, None]
         moved &= ~moved[:, :1]
         failing = found[:, 0].min(axis=1) < 0
         for rows in (moved[failing], moved):
@@ -150,20 +141,19 @@ class Scales:
         for _ in range(PROBES):
             knots = around[:, None] + self.inputs[:, None] * self._rng.uniform(-1, 1, (len(around), 3))
             states = self._roll(knots[:, np.arange(steps) * 3 // steps])[:count, : useful + 1]
-            with np.errstate(all="ignore"):
-                travelled = np.maximum.accumulate(np.abs(states - states[:, :1]), axis=1)
-                # A rollout counts until it blows up: until most of its states leap at once.
-                leaps = ~(travelled[:, 1:] <= LEAP * travelled[:, :-1]) & (travelled[:, :-1] != 0)
-                leaps[:, :EARLY] = False
-                blown = (leaps.mean(axis=0) >= 0.5) | ~np.isfinite(travelled[:, 1:]).all(axis=0)
+            travelled = np.maximum.accumulate(np.abs(states - states[:, :1]), axis=1)
+            # A rollout counts until it blows up: until most of its states leap at once.
+            leaps = ~(travelled[:, 1:] <= LEAP * travelled[:, :-1]) & (travelled[:, :-1] != 0)
+            leaps[:, :EARLY] = False
+            blown = (leaps.mean(axis=0) >= 0.5) | ~np.isfinite(travelled[:, 1:]).all(axis=0)
             moves.append(travelled[:, blown.argmax() if blown.any() else useful])
         reach = np.quantile(moves, 0.6, axis=0)
         return np.where(reach > 0, np.minimum(reach, 1e12), np.maximum(np.abs(self.system.initial), 1e-6))
 
     def linearised(self, inputs: np.ndarray, states: np.ndarray) -> np.ndarray:
         trace = self._known.copy()
-        trace[len(states) : len(states) + len(inputs), 0] = inputs
-        trace[len(states) + len(inputs), 0] = self.scalars[STEP]  # where memories are in use
+        trace[self._stepper.input_rows, 0] = inputs
+        trace[self._stepper.time_row, 0] = self.scalars[STEP]  # where memories are in use
         return jacobians(self._stepper, trace, np.concatenate([states, self.inputs]), 1)[0]
 
     def _trim(self, inputs: np.ndarray, reach: np.ndarray) -> np.ndarray:
@@ -175,9 +165,7 @@ class Scales:
             sizes = np.abs(effect).max(axis=1, keepdims=True)
             steered = sizes[:, 0] > 0.03 * (sizes[:, 0] / reach[:count]).max() * reach[:count]
             drift = np.nan_to_num(trace[:count, 1] - trace[:count, 0], posinf=0, neginf=0)
-            change = np.linalg.lstsq(
-                effect[steered] / sizes[steered], -drift[steered] / sizes[steered, 0], rcond=1e-3
-            )[0]
+            change = np.linalg.lstsq((effect / sizes)[steered], -(drift / sizes[:, 0])[steered], 1e-3)[0]
             inputs = inputs + self.inputs * np.clip(change, -1, 1)
         return inputs
 
@@ -187,14 +175,13 @@ class Scales:
         cloud = self._cloud[:, [0, 0]]
         cloud[: len(reach), 1] += reach * 1e-3  # off any corner
         for value in values:
-            slope = {leaf.data[1]: part for leaf, part in slopes(value).items() if leaf.kind == "state"}
+            slope = _by_state(value)
             if slope and kinds(value) <= POINTWISE | {"margin", "ahead"}:
                 gap, *direction = self._on_cloud([value, *slope.values()], cloud)[:, 1]
                 rows = list(slope)
-                with np.errstate(all="ignore"):
-                    along = np.array(direction) * reach[rows]
-                    move = np.nan_to_num(-gap * along / (along @ along)) * reach[rows]
-                    move = np.where(np.abs(move) > 0, move, 0).clip(-2 * reach[rows], 2 * reach[rows])
+                along = np.array(direction) * reach[rows]
+                move = np.nan_to_num(-gap * along / (along @ along)) * reach[rows]
+                move = np.where(np.abs(move) > 0, move, 0).clip(-2 * reach[rows], 2 * reach[rows])
                 near[rows], far[rows] = np.minimum(near[rows], move), np.maximum(far[rows], move)
         return near, far
 
@@ -202,12 +189,10 @@ class Scales:
         """States that one comparison weighs against each other get sizes to match."""
         before = self.states.copy()
         for value in values:
-            slope = {leaf.data[1]: part for leaf, part in slopes(value).items() if leaf.kind == "state"}
+            slope = _by_state(value)
             if len(slope) > 1:
-                rows = list(slope)
-                rates = (
-                    np.array([_typical(np.abs(row)) for row in self._on_cloud(list(slope.values()))]) + 1e-300
-                )
+                rows, found = list(slope), self._on_cloud(list(slope.values()))
+                rates = np.array([_typical(np.abs(row)) for row in found]) + 1e-300
                 matched = np.minimum(0.7 * (rates * before[rows]).max() / rates, reach[rows])
                 self.states[rows] = np.maximum(self.states[rows], matched)
 
@@ -218,12 +203,14 @@ class Scales:
         keeps = np.minimum(np.abs(np.diag(slope)), 1)[:, None]
         effect = np.abs(slope - np.diag(np.diag(slope))) / np.maximum(1 - keeps, 4 / steps)
         for _ in range(3):
-            with np.errstate(divide="ignore"):
-                needed = (self.states[:count, None] / effect).min(axis=0)
-            grown = np.maximum(
-                self.states[:count], np.minimum(needed, reach[:count]) * (needed < 2 * reach[:count])
-            )
+            needed = (self.states[:count, None] / effect).min(axis=0)
+            reachable = np.minimum(needed, reach[:count]) * (needed < 2 * reach[:count])
+            grown = np.maximum(self.states[:count], reachable)
             self.states[:count] = np.where(bounded[:count], grown, np.minimum(grown, 5 * needed))
+
+
+def _by_state(value: Expr) -> dict[int, Expr]:
+    return {leaf.data[1]: part for leaf, part in slopes(value).items() if leaf.kind == "state"}
 
 
 def _typical(values: np.ndarray) -> float:

@@ -13,8 +13,8 @@ from stlc.errors import StlcError
 from stlc.ir.calculus import slopes
 from stlc.ir.expr import ZERO, Expr, const, kinds, rewrite, substitute, total, var, variables
 from stlc.ir.formula import Always, Compare, Formula, Window, transform
-from stlc.ir.limits import LEEWAY
 from stlc.ir.problem import Problem
+from stlc.ir.saturation import LEEWAY
 from stlc.ir.semantics import Planned, expand
 from stlc.ir.system import constants, discretise
 from stlc.kernels.emit import KEY, LANES
@@ -241,7 +241,7 @@ class Simulator:
             *expand([problem.cost or ZERO]),
         ]
         reads = [*problem.x, *problem.u]
-        return Program(LANES, from_origin(outputs, problem.x), reads, list(constants(problem)), problem.w)
+        return Program(LANES, from_origin(outputs, problem.x), reads, constants(problem), problem.w)
 
 
 class _Single(Planned):

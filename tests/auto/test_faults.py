@@ -50,9 +50,10 @@ def test_a_first_call_of_the_policy_leaves_the_next_solve_its_confirmer():
     mission, runs = stlc.parse(PLANE), []
     earlier = mission.solve(first=True)
     mission.solve(first=True, seed=1, progress=runs.append)
-    before = runs[-1].confirmer.trace.copy()
+    confirmer = runs[-1].confirmer
+    before = confirmer.fine.copy(), confirmer.stepper.table.copy()
     earlier.policy(0.0, [0, 0])
-    assert np.array_equal(runs[-1].confirmer.trace, before)
+    assert all(map(np.array_equal, (confirmer.fine, confirmer.stepper.table), before))
 
 
 def test_ctrl_c_in_a_plant_leaves_a_policy_with_feedback():

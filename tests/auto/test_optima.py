@@ -99,7 +99,7 @@ def test_a_move_passes_a_round_obstacle_on_its_cheaper_side():
     minimize integral(dot(u, u))"""
     run = Run(stlc.parse(text).problem)
     worker = Crew(run).lead
-    run.confirm(np.repeat([[1, 0.6], [1, -0.6]], 20, axis=0))
-    above = worker.refine(run.confirmer.trace, fine=False).local
+    plan = run.confirm(np.repeat([[1, 0.6], [1, -0.6]], 20, axis=0))
+    above = worker.refine(plan.trace, fine=False).local
     below = worker.improve(above, key=0, effort=1, thorough=False).local
     assert above.trace[1, 20] > 0.7 and below.trace[1, 20] < -0.1 and below.cost < above.cost

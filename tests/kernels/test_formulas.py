@@ -25,7 +25,7 @@ def test_every_semantics_matches_the_reference(seed):
     trace = Trace(grid.times, dict(zip(LEAVES, rows)))
     program = Program(SERIES, [kind().lower(formula) for kind in (Robustness, Verdict, Planned)], LEAVES)
     for length in (size, 1):
-        binding = program.bind(grid, length)
+        binding = program.bind(grid, lengths=length)
         binding.feed(rows)
         robustness, verdict, planned = (row[:length] for row in binding.run())
         np.testing.assert_array_equal(robustness, trace.signal(formula)[:length])
@@ -39,7 +39,7 @@ def test_each_lane_matches_the_reference(seed):
     formula, grid = random_formula(rng, LEAVES, 3, 0.1), Grid(25, 0.1)
     rows = empty(LANES, 3, grid.size)
     rows[:] = rng.integers(-8, 9, rows.shape) / 4
-    binding = Program(LANES, [Planned().lower(formula)], LEAVES).bind(grid, grid.size)
+    binding = Program(LANES, [Planned().lower(formula)], LEAVES).bind(grid, lengths=grid.size)
     binding.feed(rows)
     (found,) = binding.run()
     for lane in (0, 7, 15):

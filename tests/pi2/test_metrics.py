@@ -75,7 +75,7 @@ def test_any_formula_matches_the_equations_and_is_sound(name, seed):
     slow.name = name
     program = Program(SERIES, [Blended(Metric(name)).lower(formula)], LEAVES)
     for length in (size, 1):
-        binding = program.bind(grid, length)
+        binding = program.bind(grid, lengths=length)
         binding.feed(rows)
         found = binding.run()[0][:length]
         np.testing.assert_allclose(found, slow.signal(formula)[:length], rtol=1e-9, atol=1e-13)
@@ -91,7 +91,9 @@ def test_lanes_agree_with_float64_and_with_the_plans_verdict(name, seed):
     rows = empty(LANES, 3, grid.size)
     rows[:] = rng.normal(size=rows.shape)
     value = BlendedPlan(Metric(name)).lower(formula)
-    lanes, single = (Program(layout, [value], LEAVES).bind(grid, grid.size) for layout in (LANES, SERIES))
+    lanes, single = (
+        Program(layout, [value], LEAVES).bind(grid, lengths=grid.size) for layout in (LANES, SERIES)
+    )
     lanes.feed(rows)
     single.feed(rows[:, :, 5].astype(float))
     found = lanes.run()[0][:, 5]

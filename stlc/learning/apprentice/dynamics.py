@@ -152,7 +152,7 @@ class Dynamics:
         (paid,) = from_origin(reward.model.expressions(reward.features, weights), problem.x)
         outputs = [*tasks, limits, integral(paid.at_least(-1).at_most(1)) / problem.times[-1]]
         scalars = dict.fromkeys(weights, 0.0) | constants(problem)
-        program = Program(LANES, outputs, [*problem.x, *problem.u], list(scalars))
+        program = Program(LANES, outputs, [*problem.x, *problem.u], scalars)
         self.binding = program.bind(Grid(problem.steps + 1, problem.dt))
         self.binding.scalars[:] = list(scalars.values())
         self.binding.feed([*self.block.states[: len(problem.x)], *self.block.inputs])

@@ -37,11 +37,9 @@ def solve(run: Run) -> None:
 
 def _on_the_model(run: Run) -> Plan | None:
     """A Python plant is slow to sample, so the model proposes the route."""
-    limit = run.time_limit and run.time_limit / 2
-    store = run.store.setdefault("model", {})
-    model = Run(
-        run.problem, run.seed, run.threads, limit, run.first, run.signals, history=run.history, store=store
-    )
+    limit, store = run.time_limit and run.time_limit / 2, run.store.setdefault("model", {})
+    given = run.problem, run.seed, run.threads, limit, run.first, run.signals
+    model = Run(*given, history=run.history, store=store)
     solve(model)
     run.rollouts += model.rollouts
     run.compile_seconds += model.compile_seconds
@@ -50,9 +48,8 @@ def _on_the_model(run: Run) -> Plan | None:
 
 def _path(run: Run, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     """What is known, and from there on another plan."""
-    trace, first, end = run.known.copy(), run.confirmer.stepper.states, run.problem.steps + 1
-    trace[first : first + inputs.shape[1], run.start : end] = inputs[run.start :].T
-    run.confirm(inputs)
-    trace[:first] = np.nan_to_num(run.confirmer.trace[:first])
+    trace, stepper, end = run.known.copy(), run.confirmer.stepper, run.problem.steps + 1
+    trace[stepper.input_rows, run.start : end] = inputs[run.start :].T
+    trace[: stepper.states] = np.nan_to_num(run.confirm(inputs).trace[: stepper.states])
     trace[: states.shape[1], run.start + 1 : end] = states[run.start + 1 :].T
     return trace

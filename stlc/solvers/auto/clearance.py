@@ -67,14 +67,11 @@ def _floors(
 
     spread = np.zeros((len(terms.variable_sizes), samples))
     spread[: trial.state_spread.shape[1]] = trial.state_spread.T
-    spread[stepper.states :] = np.minimum(
-        trial.input_spread.T, headroom * terms.variable_sizes[stepper.states :, None]
-    )
+    inputs = stepper.input_rows
+    spread[inputs] = np.minimum(trial.input_spread.T, headroom * terms.variable_sizes[inputs, None])
     floors = np.zeros_like(work.floors)
     for term in range(len(floors) - len(terms.comparisons), len(floors)):
         variable, _, row = terms.entries[terms.table[term, GRADIENT] : terms.table[term, HESSIAN]].T
         if terms.comparisons[term - len(floors)].relation != "==":
-            floors[term] = deviations * np.linalg.norm(
-                work.derivatives[row, :samples] * spread[variable], axis=0
-            )
-    return np.nan_to_num(floors - margins, posinf=0).clip(0)
+            floors[term] = np.linalg.norm(work.derivatives[row, :samples] * spread[variable], axis=0)
+    return np.nan_to_num(deviations * floors - margins, posinf=0).clip(0)

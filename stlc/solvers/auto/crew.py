@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from queue import SimpleQueue
 
 import numpy as np
@@ -33,31 +33,30 @@ class Worker:
     def __init__(self, run: Run) -> None:
         self.searcher = Searcher(run, run.compiled(Search, lambda: Search(run)))
         self._refiners: dict[bool, Refiner] = {}
+        self.run = run
+        self.searcher.prepare(run)
 
     def prepare(self, run: Run) -> None:
-        self.run, self._ready = run, dict[bool, Refiner]()
-        self.searcher.prepare(run)
+        if run is not self.run:
+            self.run = run
+            self.searcher.prepare(run)
 
     def refiner(self, fine: bool) -> Refiner | None:
         """Compiled when first needed: an easy mission's first plan comes from the search alone."""
         run = self.run
         terms = run.compiled(Terms, lambda: Terms(run))
-        if not terms.smooth:
-            return None
-        if fine not in self._refiners:
+        if terms.smooth and fine not in self._refiners:
             with run.compiling():
                 self._refiners[fine] = Refiner(run, run.compiled(Logic, lambda: Logic(terms)), fine)
-        if fine not in self._ready:
-            self._ready[fine] = self._refiners[fine]
-            self._ready[fine].prepare(run)
-        self._ready[fine].effort = 0.0
-        return self._ready[fine]
+        if refiner := self._refiners.get(fine):
+            refiner.prepare(run)
+        return refiner
 
     def search(self, attempt: Attempt) -> Outcome:
         trace, shortfall, rollouts = self.searcher.find(self.run, attempt)
         step = (self.searcher.search.operations + 40) * (1 + 2 * attempt.fine) * 2.5e-11
         step += PYTHON_STEP * 1e-9 * bool(self.run.plant)
-        return Outcome(rollouts * self.searcher.steps * step + 3e-4, None, trace, shortfall, rollouts)
+        return Outcome(rollouts * self.run.problem.steps * step + 3e-4, None, trace, shortfall, rollouts)
 
     def refine(
         self,
@@ -80,9 +79,7 @@ class Worker:
         found = self.search(attempt)
         assert found.trace is not None
         refined = self.refine(found.trace, fine, schedule, path=path)
-        return Outcome(
-            found.effort + refined.effort, refined.local, found.trace, found.shortfall, found.rollouts
-        )
+        return replace(found, effort=found.effort + refined.effort, local=refined.local)
 
     def settle(self, local: Local, fine: bool, schedule: Schedule) -> Outcome:
         """Refine a local optimum further, or on the fine grid."""
@@ -106,7 +103,7 @@ class Crew:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._workers: list[Worker] = run.compiled(Crew, lambda: [Worker(run)])
-        self.lead, self._prepared = self._workers[0], 1
+        self.lead = self._workers[0]
         self.lead.prepare(run)
 
     def do(self, jobs: Sequence[Job], fine: bool, threaded: bool) -> Iterator[Outcome]:
@@ -117,11 +114,9 @@ class Crew:
             yield from (job(self.lead) for job in jobs if not run.over)
             return
         self._workers += [Worker(run) for _ in range(count - len(self._workers))]
-        for worker in self._workers[self._prepared : count]:
-            worker.prepare(run)
-        self._prepared = max(self._prepared, count)
         idle: SimpleQueue[Worker] = SimpleQueue()
         for worker in self._workers[:count]:
+            worker.prepare(run)
             worker.refiner(fine)  # only this thread compiles
             idle.put(worker)
 

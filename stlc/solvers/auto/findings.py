@@ -40,13 +40,9 @@ class Findings:
         local = outcome.local
         self.effort += outcome.effort
         self.run.rollouts += outcome.rollouts
-        if (
-            outcome.trace is not None
-            and not self.optima
-            and (outcome.shortfall == 0 or (optimal and not self.solved))
-        ):
-            first, count = self.run.confirmer.stepper.states, len(self.run.problem.u)
-            self._offer(outcome.trace[first : first + count].T, outcome.shortfall == 0)
+        met = outcome.shortfall == 0
+        if outcome.trace is not None and not self.optima and (met or (optimal and not self.solved)):
+            self._offer(outcome.trace[self.run.confirmer.stepper.input_rows].T, met)
         if not local:
             return
         if local.feasible and optimal:
@@ -95,12 +91,8 @@ class Findings:
         """A plan that was `expected` to hold, and fails between samples, brings in the fine grid."""
         run, before = self.run, self.run.best
         plan = run.offer(inputs)
-        if (
-            expected
-            and (plan.slipped or plan.broken_limits)
-            and run.confirmer.between_samples
-            and not self.fine
-        ):
+        slipped = run.confirmer.between_samples and (plan.slipped or plan.broken_limits)
+        if expected and slipped and not self.fine:
             earlier, self.optima = self.optima[:2], []
             self.fine, self.closest = True, None
             self._least_violation = self._least_cost = np.inf

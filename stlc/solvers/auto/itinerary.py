@@ -6,6 +6,7 @@ A search from rest seldom finds a long tour or the way through a maze. One that 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -42,15 +43,13 @@ class Itineraries:
     def __init__(self, run: Run, scales: Scales, demands: list[Demand]) -> None:
         self.scales, self._rng, self.horizon = scales, np.random.default_rng(0), run.problem.times[-1]
         self.agents: dict[int, list[Goal]] = {}  # goals, by the first state that they speak of
-        for body, window, recurring in list(_visits([demand.formula for demand in demands]))[:MOST_GOALS]:
+        formulas = [demand.formula for demand in demands]
+        for body, window, recurring in islice(_visits(formulas), MOST_GOALS):
             places = [place for part in _alternatives(body)[:8] if (place := self._place(part)) is not None]
             if places:
-                self.agents.setdefault(int(np.isnan(places[0]).argmin()), []).append(
-                    Goal(places, window, recurring)
-                )
-        kept = [
-            d.formula.body for d in demands if isinstance(d.formula, Always) and d.formula.window.start == 0
-        ]
+                first_state = int(np.isnan(places[0]).argmin())
+                self.agents.setdefault(first_state, []).append(Goal(places, window, recurring))
+        kept = [each.body for each in formulas if isinstance(each, Always) and each.window.start == 0]
         values = [Planned().value(part) for body in kept for part in conjuncts(body) if not is_temporal(part)]
         values = [value for value in values if kinds(value) <= {"state", "param", "margin", "ahead"}]
         self.roadmap = Roadmap(scales, values if self.agents else [], self._rng)
@@ -67,23 +66,19 @@ class Itineraries:
             points = best + spread * scales.states[rows, None] * self._rng.normal(size=(len(rows), 100))
             points[:, :1] = best
             distance = np.linalg.norm((points - start) / scales.states[rows, None], axis=0)
-            best = points[
-                :, [np.argmax(np.minimum(scales.at([value], rows, points)[0] / size, 0.05) - 0.01 * distance)]
-            ]
+            depth = np.minimum(scales.at([value], rows, points)[0] / size, 0.05)
+            best = points[:, [np.argmax(depth - 0.01 * distance)]]
         place = np.full(len(scales.states), np.nan)
         place[rows] = best[:, 0]
         return place
 
     def draw(self, run: Run, rng: np.random.Generator) -> np.ndarray:
         """A trace that visits each goal, and the recurring ones again and again. Agents travel at once."""
-        trace, count, ahead = (
-            run.known.copy(),
-            len(self.scales.states),
-            slice(run.start, run.problem.steps + 1),
-        )
+        trace, count = run.known.copy(), len(self.scales.states)
+        ahead = slice(run.start, run.problem.steps + 1)
         here, times = trace[:count, run.start].copy(), run.problem.times[ahead]
         trace[:count, ahead] = here[:, None]
-        trace[count : count + len(self.scales.trim), ahead] = self.scales.trim[:, None]
+        trace[run.confirmer.stepper.input_rows, ahead] = self.scales.trim[:, None]
         for goals in self.agents.values():
             moments, path = self._tour(goals, here, times, rng)
             for row in np.flatnonzero(np.ptp(path, axis=0)):
@@ -125,23 +120,17 @@ class Itineraries:
         options = [(goal, place) for goal in goals for place in goal.places]
         stops, as_written, chance = [], rng.random() < 0.25, 3 ** rng.uniform(-1.5, 1)
         while options:
-            distances = np.array(
-                [np.nansum(((place - here) / self.scales.states) ** 2) ** 0.5 for _, place in options]
-            )
+            places = np.array([place for _, place in options])
+            distances = np.nansum(((places - here) / self.scales.states) ** 2, axis=1) ** 0.5
+            distances += chance * rng.exponential(size=len(options))
             barred = [as_written and goal is not options[0][0] for goal, _ in options]
-            chosen = options[
-                np.argmin(np.where(barred, np.inf, distances + chance * rng.exponential(size=len(options))))
-            ]
-            stops.append(chosen)
-            here, options = (
-                np.where(np.isnan(chosen[1]), here, chosen[1]),
-                [o for o in options if o[0] is not chosen[0]],
-            )
-        return (
-            sorted(stops, key=lambda stop: min(stop[0].window.end, self.horizon))
-            if rng.random() < 0.6
-            else stops
-        )
+            goal, place = options[np.argmin(np.where(barred, np.inf, distances))]
+            stops.append((goal, place))
+            here = np.where(np.isnan(place), here, place)
+            options = [option for option in options if option[0] is not goal]
+        if rng.random() < 0.6:
+            stops.sort(key=lambda stop: min(stop[0].window.end, self.horizon))
+        return stops
 
 
 def _visits(
@@ -152,9 +141,8 @@ def _visits(
         match formula:
             case Eventually(window) | Until(window) if not window.past:
                 goal = children(formula)[-1]
-                window = (
-                    window if within is None else Window(within.start + window.start, within.end + window.end)
-                )
+                if within:
+                    window = Window(within.start + window.start, within.end + window.end)
                 yield goal, window, recurring
                 yield from _visits([goal], window, recurring)
             case Always(window, body):
@@ -173,13 +161,6 @@ def _alternatives(goal: Formula) -> list[Formula]:
         case Always(_, body):
             return _alternatives(body)
         case And(parts):
-            return [
-                And(
-                    tuple(
-                        each
-                        for part in parts
-                        for each in ([part] if not is_temporal(part) else _alternatives(part)[:1])
-                    )
-                )
-            ]
+            ways = [_alternatives(part)[:1] if is_temporal(part) else [part] for part in parts]
+            return [And(tuple(each for way in ways for each in way))]
     return [] if is_temporal(goal) else [goal]

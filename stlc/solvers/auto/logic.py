@@ -13,6 +13,7 @@ from stlc.ir.formula import (
     Release,
     Temporal,
     Until,
+    Window,
     children,
     subformulas,
 )
@@ -39,12 +40,11 @@ class Logic:
         self.formulas = subformulas(*(root.formula for root in terms.roots))
         choices = [part for part in self.formulas if isinstance(part, Or | Eventually | Until | Release)]
         arrivals = [root.formula for root in terms.roots if root.at == "arrival"]
-        self.weighed = list(
-            dict.fromkeys([*arrivals, *(child for part in choices for child in children(part))])
-        )
-        semantics = Scaled()
+        options = [child for part in choices for child in children(part)]
+        self.weighed, semantics = list(dict.fromkeys(arrivals + options)), Scaled()
         outputs = [semantics.value(part) for part in self.weighed]
-        self.program = Program(SERIES, outputs, variables("term", count), variables("weight", count))
+        weights = dict(zip(variables("weight", count), 1 / terms.sizes[len(terms.sizes) - count :]))
+        self.program = Program(SERIES, outputs, variables("term", count), weights)
 
 
 class Selector:
@@ -53,24 +53,19 @@ class Selector:
     def __init__(self, logic: Logic, grid: Grid, values: np.ndarray, offset: int) -> None:
         terms, places = logic.terms, {part: index for index, part in enumerate(logic.formulas)}
         first = len(values) - len(terms.comparisons)
-        self.offset, self.binding = offset, logic.program.bind(grid, grid.size)
-        self.binding.feed(values[first:, offset:])
-        self.binding.scalars[:] = 1 / terms.sizes[first:]
+        self.offset, self.binding = offset, logic.program.bind(grid, values[first:, offset:], grid.size)
         outputs = dict(zip(logic.weighed, self.binding.outputs))
         nodes, links = [], [0]
         for part in logic.formulas:
             begin = first + part.left.data[1] if isinstance(part, Compare) else len(links)
             links += [places[child] for child in children(part)]
-            window = (
-                (*grid.offsets(part.window), 1 - 2 * part.window.past)
-                if isinstance(part, Temporal)
-                else (0, 0, 1)
-            )
+            window = part.window if isinstance(part, Temporal) else Window()
+            reach = *grid.offsets(window), -1 if window.past else 1
             address = outputs[part].ctypes.data if part in outputs else 0
-            nodes.append((KINDS.index(type(part)), begin, len(links), *window, address))
+            nodes.append((KINDS.index(type(part)), begin, len(links), *reach, address))
         self.nodes, self.links = np.array(nodes, np.int64).reshape(-1, 7), np.array(links, np.int64)
         self.required = np.zeros((len(nodes), grid.size), bool)
-        roots = [root for root in terms.roots if root.between_samples or not offset]
+        roots = [root for root in terms.roots if root.at == "first" or not offset]
         self.arrivals = [places[root.formula] for root in roots if root.at == "arrival"]
         self.goals = [outputs[root.formula] for root in roots if root.at == "arrival"]
         fixed = [(places[root.formula], -(root.at == "last")) for root in roots if root.at != "arrival"]

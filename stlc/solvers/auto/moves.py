@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from stlc.kernels.stepping import FINER
 from stlc.solvers.auto.refine import MOVE, Local, Refiner
 
 GAIN = 2e-4  # the share of the cost that a move must save
@@ -41,7 +42,7 @@ class _Climb:
 
     @property
     def spent(self) -> bool:
-        return self.refiner.effort > self._until or self.refiner.stop()
+        return self.refiner.effort > self._until or self.refiner.stopped
 
     def shift(self, rng: np.random.Generator, thorough: bool) -> None:
         """Pattern search on the times of events, from long shifts to short."""
@@ -51,9 +52,7 @@ class _Climb:
             before = self.local
             for first, last, way in _shifts(len(self.events), rng, thorough):
                 moved = slice(first, last + 1)
-                while not self.spent and self.rewitness(
-                    *_bent(refiner, self.local, self.events, moved, way * shift)
-                ):
+                while self.rewitness(*_bent(refiner, self.local, self.events, moved, way * shift)):
                     pass
             shift //= 2 if self.local is before else 1
 
@@ -113,15 +112,11 @@ def _binding(refiner: Refiner, local: Local) -> tuple[np.ndarray, np.ndarray]:
     """The constraints that cost something and start or end a stretch, dearest first: terms and samples."""
     term, column = local.constraints.T
     need = np.zeros((len(refiner.work.need), refiner.samples + 2), bool)
-    need[:, 0] = need[:, -1] = True
-    need[:, 1 : refiner.start + 2] = True
+    need[:, : refiner.start + 2] = need[:, -1] = True
     on_samples = column < refiner.samples
-    sample = np.where(on_samples, column, (column - refiner.samples + 5) // 10)
+    sample = np.where(on_samples, column, (column - refiner.samples + FINER // 2) // FINER)
     need[term[on_samples], sample[on_samples] + 1] = True
-    edge = (
-        ~(need[term, sample] & need[term, sample + 2])
-        | (sample == refiner.start + 1) & ~need[term, sample + 2]
-    )
+    edge = ~(need[term, sample] & need[term, sample + 2])
     price = np.abs(local.multipliers) * edge
     order = np.argsort(-price)[: 4 * MOST_EVENTS]
     order = order[price[order] > PRICE * max(abs(local.cost), 1e-300)]
@@ -153,9 +148,8 @@ def _bent(
     new = np.clip(new, refiner.start, end)
     new[0] = refiner.start
     apart = np.arange(len(new))  # events keep their order, and push their neighbours along
-    new = (
-        np.maximum.accumulate(new - apart) if shift > 0 else np.minimum.accumulate((new - apart)[::-1])[::-1]
-    )
+    new -= apart
+    new = np.maximum.accumulate(new) if shift > 0 else np.minimum.accumulate(new[::-1])[::-1]
     new = np.minimum(np.maximum(new, refiner.start) + apart, end + 1e-3 * (apart - apart[-1]))
     if max(old[-1], new[-1]) < end:
         old, new = np.append(old, end), np.append(new, end)
@@ -163,7 +157,7 @@ def _bent(
     source = np.where(samples > refiner.start, np.interp(samples, new, old), samples)
     path = local.trace.copy()
     before = np.minimum(source.astype(int), end - 1)
-    moving = path[: refiner.stepper.states + refiner.stepper.inputs]
+    moving = path[: refiner.stepper.time_row]
     moving[:] = moving[:, before] + (source - before) * (moving[:, before + 1] - moving[:, before])
     arrivals = tuple(round(np.interp(a, old, new)) if a > refiner.start else a for a in local.arrivals)
     return path, arrivals

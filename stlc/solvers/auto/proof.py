@@ -41,25 +41,15 @@ def disproof(run: Run) -> str | None:
     """Why a task or limit must fail, where that follows without a search."""
     problem = run.problem
     claims = [(f"`{task.name}`", task.formula, max(task.margin, 0)) for task in problem.tasks]
-    claims += [
-        (
-            f"the limit `{limit.text}`",
-            Always(Window(), transform(normal_form(limit.formula), _lenient)),
-            -1e-9,
-        )
-        for limit in problem.limits
-        if not limit.whole_plan
-    ]
-    scalars, reads = constants(problem), [*problem.x, *problem.u, *problem.w]
-    program = run.compiled(
-        Hopeful, lambda: Program(SERIES, [Hopeful().lower(c[1]) for c in claims], reads, list(scalars))
-    )
-    rows = dict(zip(run.confirmer.system.leaves, run.known.copy()))
-    for leaf in [*problem.x, *problem.u]:
-        rows[leaf][run.start + (leaf.kind == "state") :] = np.nan
-    binding = program.bind(Grid(problem.steps + 1, problem.dt))
-    binding.scalars[:] = list(scalars.values())
-    binding.feed([rows[leaf] for leaf in reads])
+    for limit in problem.limits:
+        if not limit.whole_plan:
+            throughout = Always(Window(), transform(normal_form(limit.formula), _lenient))
+            claims.append((f"the limit `{limit.text}`", throughout, -1e-9))
+    outputs = (Hopeful().lower(formula) for _, formula, _ in claims)
+    program = run.compiled(Hopeful, lambda: Program(SERIES, [*outputs], problem.leaves, constants(problem)))
+    trace, stepper = run.known.copy(), run.confirmer.stepper
+    trace[: stepper.states, run.start + 1 :] = trace[stepper.input_rows, run.start :] = np.nan
+    binding = program.bind(Grid.of(problem), run.confirmer.system.declared(trace))
     given = "history" if run.start else "start"
     for (name, _, needed), (best, *_) in zip(claims, binding.run()):
         if best == -np.inf:

@@ -17,19 +17,16 @@ class Roadmap:
     """A probabilistic roadmap: points where the invariants hold, joined where a line keeps them."""
 
     def __init__(self, scales: Scales, invariants: list[Expr], rng: np.random.Generator) -> None:
-        self.rows = sorted(
-            {row for value in invariants if len(states_in(value)) > 1 for row in states_in(value)}
-        )
+        self.rows = sorted({row for rows in map(states_in, invariants) if len(rows) > 1 for row in rows})
         self.points = np.empty((len(self.rows), 0))
         if 0 < len(self.rows) <= MOST_DIMENSIONS:
             kept = [value for value in invariants if set(states_in(value)) <= set(self.rows)]
             reads = [var("state", row) for row in self.rows]
-            self._kernel = build(SERIES, reads, [reduce(Expr.at_most, kept)], list(scales.scalars))
+            self._kernel = build(SERIES, reads, [reduce(Expr.at_most, kept)], scales.scalars)
             self._scalars = np.array(list(scales.scalars.values()))
             self.sizes = scales.states[self.rows, None]
-            points = scales.middle[self.rows, None] + 1.2 * self.sizes * rng.uniform(
-                -1, 1, (len(self.rows), 3 * NODES)
-            )
+            draws = rng.uniform(-1, 1, (len(self.rows), 3 * NODES))
+            points = scales.middle[self.rows, None] + 1.2 * self.sizes * draws
             self.points = points[:, self._safe(points)][:, :NODES]
             self.neighbours, self.lengths = self._edges(self.points)
 
@@ -42,9 +39,8 @@ class Roadmap:
 
     def _edges(self, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each source's nearest points, and their distance: infinite where the way is blocked."""
-        distances = np.linalg.norm(
-            (sources[:, :, None] - self.points[:, None]) / self.sizes[..., None], axis=0
-        )
+        offsets = sources[:, :, None] - self.points[:, None]
+        distances = np.linalg.norm(offsets / self.sizes[..., None], axis=0)
         nearest = np.argsort(distances, axis=1)[:, :NEIGHBOURS]
         shares = np.arange(1, CHECKS)[:, None, None] / CHECKS
         along = sources[:, None, :, None] * (1 - shares) + self.points[:, None, nearest] * shares

@@ -4,8 +4,8 @@ Min-robustness sees one violation at a time, so rollouts are scored by their sum
 `and` and `always` add, `or` and `eventually` take the least.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -17,12 +17,11 @@ from stlc.kernels.emit import KEY, LANES
 from stlc.kernels.exploring import Lanes, explore
 from stlc.kernels.grid import Grid
 from stlc.kernels.native import addresses, build, empty
-from stlc.kernels.program import Binding, Program
-from stlc.kernels.rollout import Block, Rollout
-from stlc.kernels.single import from_origin, normals
+from stlc.kernels.program import Binding
+from stlc.kernels.rollout import Block, Rollout, scoring
+from stlc.kernels.single import normals
 from stlc.kernels.stepping import CLIPPED, FINER, follow
 from stlc.solvers.auto.guides import Guide, guides_of
-from stlc.solvers.confirm import fine_grid
 from stlc.solvers.demands import AHEAD, Demand, at_least, atoms, margins
 from stlc.solvers.run import Run
 from stlc.solvers.scales import scales_of
@@ -72,43 +71,30 @@ class Search:
     """The compiled rollout and scoring."""
 
     def __init__(self, run: Run) -> None:
-        scales = scales_of(run)
-        demands = scales.demands
-        problem, system = run.problem, run.confirmer.system
+        problem, system, scales = run.problem, run.confirmer.system, scales_of(run)
         self.pattern = np.any([guide.gains for guide in guides_of(run)], axis=0)
-        gains, feedforward = (
-            variables("gain", int(self.pattern.sum())),
-            variables("feedforward", len(problem.u)),
-        )
+        gains, forward = variables("gain", self.pattern.sum()), variables("feedforward", len(problem.u))
         errors = np.array([state - var("origin", index) for index, state in enumerate(problem.x)])
         pending = iter(gains)
-        law = [
-            u + total(next(pending) * error for error in errors[row])
-            for u, row in zip(feedforward, self.pattern)
-        ]
-        self.rollout = Rollout(system, law, reads=feedforward, scalars=gains)
+        law = [u + dot(islice(pending, row.sum()), errors[row]) for u, row in zip(forward, self.pattern)]
+        self.rollout = Rollout(system, law, reads=forward, scalars=gains)
         self.noise = build(LANES, [], normals(2), [KEY])
 
         goals = formulas_in(problem, "time_to")
         arrivals = [Demand(Eventually(Window(), at_least(goal, MARGIN * AHEAD)), "task") for goal in goals]
-        self.demands = [demand for demand in (*demands, *arrivals) if not _is_saturated(demand)]
+        self.demands = [demand for demand in (*scales.demands, *arrivals) if not _is_plain_bound(demand)]
         values = atoms(self.demands)
         weights, emphasis = variables("weight", len(values)), variables("emphasis", len(self.demands))
         strict, lenient = (Shortfall(dict(zip(values, weights)), slack) for slack in (-SLACK, SLACK))
         parts = [(strict if d.kind == "task" else lenient).value(d.formula) for d in self.demands]
         diverged = total(final(state) - final(state) for state in problem.x)  # NaN or zero
-        cost = problem.cost or -Planned().lower(And(tuple(task.formula for task in problem.tasks))).at_most(
-            1e9
-        )
+        tasks = And(tuple(task.formula for task in problem.tasks))
+        cost = problem.cost or -Planned().lower(tasks).at_most(1e9)
         outputs = [diverged - dot(emphasis, parts), *expand([cost])]
         if run.history is None:
             outputs = substitute(outputs, {AHEAD: ONE})
-        self.scalars = dict.fromkeys(emphasis, 1.0) | dict(zip(weights, 1 / scales.of(values)))
-        self.scalars |= self.rollout.scalars | margins(problem)
-        reads = [*problem.x, *problem.u]
-        self.program = Program(
-            LANES, from_origin(outputs, problem.x), reads, list(self.scalars), [*problem.w, AHEAD]
-        )
+        scalars = dict.fromkeys(emphasis, 1.0) | dict(zip(weights, 1 / scales.of(values)))
+        self.program = scoring(problem, outputs, scalars | margins(problem), [AHEAD])
         self.operations = len(walk(outputs)) + len(walk(system.advance)) + len(gains)  # in a step
 
 
@@ -116,25 +102,16 @@ class Searcher:
     """One thread's memory for searching."""
 
     def __init__(self, run: Run, search: Search) -> None:
-        problem, system = run.problem, run.confirmer.system
-        self.search, self.steps, self.states, self.inputs = (
-            search,
-            problem.steps,
-            len(system.x),
-            len(problem.u),
-        )
+        problem, self.search, self.stepper = run.problem, search, run.confirmer.stepper.copy()
         self.signals = np.zeros((len(problem.w) + 1, problem.steps + 1))  # and last, AHEAD
         self.block = Block(search.rollout, self.signals[:-1])
         if run.plant:
-            run.plant.drive(self.block, system)
-        self.coarse = self._bind(
-            Grid(problem.steps + 1, problem.dt), self.block.trace, self.signals, len(problem.x)
-        )
+            run.plant.drive(self.block)
+        self.coarse = self.block.bind(search.program, self.signals[-1:])
         self.fine: Binding | None = None
-        self.samples = empty(LANES, 1, MOST_BLOCKS * MOST_KNOTS * self.inputs + 1)[0]
+        self.samples = empty(LANES, 1, MOST_BLOCKS * MOST_KNOTS * len(problem.u) + 1)[0]
         self.results = empty(LANES, 1, 3 + MOST_BLOCKS)[0]
         self.key, self.noise_rows = np.zeros(1), np.zeros(2, np.int64)
-        self.stepper = run.confirmer.stepper._replace(table=run.confirmer.stepper.table.copy())
         block, shortfall, cost = self.block, *(row.ctypes.data for row in self.coarse.outputs)
         self.lanes = Lanes(
             (search.noise.address, self.noise_rows.ctypes.data, self.key.ctypes.data),
@@ -144,54 +121,39 @@ class Searcher:
             0,
             (self.coarse.address, 0),
             (shortfall, cost, 0),
-            self.states,
+            self.stepper.states,
         )
-
-    def _bind(self, grid: Grid, trace: np.ndarray, signals: np.ndarray, count: int) -> Binding:
-        binding = self.search.program.bind(grid)
-        binding.scalars[:] = list(self.search.scalars.values())
-        binding.feed([*trace[:count], *trace[self.states :], *signals])
-        return binding
 
     def prepare(self, run: Run) -> None:
         """Take in this run's signals and history."""
-        known, start = run.known, run.start
-        self.signals[:-1] = run.signal_rows[:, : self.steps + 1]
-        self.signals[-1] = run.ahead
-        self.block.inputs[:, :start] = known[self.states : self.states + self.inputs, :start, None]
-        offsets = known[: self.states, : start + 1].T - run.confirmer.system.initial
-        self.block.states[:, : start + 1] = offsets.T[..., None]
+        self.signals[:-1], self.signals[-1] = run.signal_rows[:, : self.stepper.steps + 1], run.ahead
+        self.block.resume(run.known, run.start)
         self.fine = None
 
     def _with_fine_grid(self, run: Run, attempt: Attempt) -> Lanes:
         if self.fine is None:
-            self._fine_trace = empty(LANES, self.states + self.inputs, self.steps * FINER + 1)
-            signals = np.repeat(self.signals, FINER, axis=1)
-            self.fine = self._bind(fine_grid(run.problem), self._fine_trace, signals, len(run.problem.x))
-            for index, leaf in enumerate(self.search.scalars):
-                self.fine.scalars[index] *= leaf.kind != "margin"
+            program, grid = self.search.program, Grid.of(run.problem, FINER)
+            self._fine_trace = trace = empty(LANES, len(self.block.trace), grid.size)
+            rows = *trace[: len(run.problem.x)], *trace[self.stepper.input_rows]
+            self.fine = program.bind(grid, [*rows, *np.repeat(self.signals, FINER, axis=1)])
+            self.fine.scalars *= [leaf.kind != "margin" for leaf in program.scalars]
         per_sample = np.array([demand.kind != "whole plan" for demand in self.search.demands])
         self.fine.scalars[: len(per_sample)] = per_sample * attempt.emphasis
         outputs = *self.lanes.outputs[:2], self.fine.outputs[0].ctypes.data
-        scoring = self.coarse.address, self.fine.address
-        return self.lanes._replace(fine_trace=self._fine_trace.ctypes.data, scoring=scoring, outputs=outputs)
+        both = self.coarse.address, self.fine.address
+        return self.lanes._replace(fine_trace=self._fine_trace.ctypes.data, scoring=both, outputs=outputs)
 
     def find(self, run: Run, attempt: Attempt) -> tuple[np.ndarray, float, int]:
         """The best trace of one search, in float64; its shortfall; and the rollouts made."""
-        guide, start, count, origin = (
-            attempt.guide,
-            run.start,
-            len(run.problem.x),
-            np.array(run.problem.initial),
-        )
-        knots_each = max(min(attempt.knots, self.steps - start, MOST_KNOTS), 2)
-        size = knots_each * self.inputs
-        base = np.empty((self.inputs, self.steps))
+        guide, start, stepper, origin = attempt.guide, run.start, self.stepper, np.array(run.problem.initial)
+        steps, inputs, count = stepper.steps, stepper.inputs, len(origin)
+        knots_each = max(min(attempt.knots, steps - start, MOST_KNOTS), 2)
+        size, base = knots_each * inputs, np.empty((inputs, steps))
         if attempt.around is None:
             base[:] = guide.centre[:, None]
         else:
-            base[:] = attempt.around[self.states : self.states + self.inputs, : self.steps]
-            base -= guide.gains @ (attempt.around[:count, : self.steps] - origin[:, None])
+            around = attempt.around[:, :steps]
+            base[:] = around[stepper.input_rows] - guide.gains @ (around[:count] - origin[:, None])
         gains = guide.gains[self.search.pattern]
         self.block.scalars[1 : 1 + len(gains)] = gains
         knots = np.zeros((3, size))
@@ -206,26 +168,19 @@ class Searcher:
         )
 
         # The same law in float64: its feedback holds an unstable plant on the same path.
-        places = np.linspace(0, knots_each - 1, self.steps - start)
-        for row, best in zip(base, knots[2].reshape(self.inputs, -1)):
+        places = np.linspace(0, knots_each - 1, steps - start)
+        for row, best in zip(base, knots[2].reshape(inputs, -1)):
             row[start:] += np.interp(places, np.arange(knots_each), best)
         reference, trace = np.zeros_like(run.known), run.known.copy()
-        reference[:count], reference[self.states : self.states + self.inputs, : self.steps] = (
-            origin[:, None],
-            base,
-        )
-        feedback = np.zeros((self.steps, self.inputs, self.states + self.inputs + 1))
+        reference[:count], reference[stepper.input_rows, :steps] = origin[:, None], base
+        feedback = np.zeros((steps, inputs, stepper.states + inputs + 1))
         feedback[:, :, :count] = guide.gains
-        follow(self.stepper, CLIPPED, trace, reference, feedback, 0.0, start)
+        follow(stepper, CLIPPED, trace, reference, feedback, 0.0, start)
         return trace, shortfall, generations * attempt.blocks * LANES.width
 
 
-def _is_saturated(demand: Demand) -> bool:
-    """A plain bound on one input, which no rollout can break."""
-    parts: Sequence[Compare] = comparisons(demand.formula)
-    leaves = {
-        expr
-        for expr in walk([part.left for part in parts])
-        if expr.op in ("var", "prev") and expr.kind != "param"
-    }
-    return demand.kind == "limit" and len(parts) == len(leaves) == 1 and leaves.pop().kind == "input"
+def _is_plain_bound(demand: Demand) -> bool:
+    """On one input, so that no rollout can break it."""
+    values = [part.left for part in comparisons(demand.formula)]
+    leaves = [expr for expr in walk(values) if expr.op in ("var", "prev") and expr.kind != "param"]
+    return demand.kind == "limit" and len(values) == len(leaves) == 1 and leaves[0].kind == "input"

@@ -29,26 +29,22 @@ class Tactics:
     def openings(self) -> Iterator[Iterator[Attempt]]:
         """Short searches for a first plan, in groups. Each group's closest result is worth a repair."""
         long = self.run.problem.steps > LONG
-        groups = [(True, False)] if long else [(False,), (True,)]
+        groups, generations, blocks = ([(True, False)], 8, 2) if long else ([(False,), (True,)], 20, 4)
 
         def group(plain: Attempt, tours: tuple[bool, ...]) -> Iterator[Attempt]:
             for toured in tours:
-                if attempt := self._on_a_tour(plain, 0.12, 16) if toured else plain:
+                if attempt := self._toured(plain, 0.12, 16) if toured else plain:
                     yield attempt
 
         for guide in self.guides:
-            plain = Attempt(
-                guide, self.key(), knots=6, blocks=2 if long else 4, generations=8 if long else 20
-            )
+            plain = Attempt(guide, self.key(), knots=6, generations=generations, blocks=blocks)
             yield from (group(plain, tours) for tours in groups)
 
     def route(self, solved: bool, fine: bool) -> Job:
         """A soft refinement lets a route slide to a better one; a firm one keeps it out of walls."""
         rng, attempt = self.rng, self._attempt(solved, fine)
         schedule = replace(FRESH, penalty=self._between(1e2, 3e4), hold=rng.random() < 0.5)
-        toured = rng.random() < 0.35 and self._on_a_tour(
-            attempt, attempt.spread / 4, int(rng.integers(1, 12))
-        )
+        toured = rng.random() < 0.35 and self._toured(attempt, attempt.spread / 4, int(rng.integers(1, 12)))
         path = toured.around if toured and schedule.hold else None
         return partial(Worker.route, attempt=toured or attempt, fine=fine, schedule=schedule, path=path)
 
@@ -67,9 +63,8 @@ class Tactics:
             fine=fine and rng.random() < 0.5,
         )
         if best and rng.random() < (0.25 if solved else 0.4):
-            self.run.confirm(best.inputs)
-            around, knots = self.run.confirmer.trace.copy(), int(attempt.knots * self._between(1, 3))
-            attempt = replace(attempt, around=around, knots=knots, spread=self._between(0.02, 0.7))
+            knots = int(attempt.knots * self._between(1, 3))
+            attempt = replace(attempt, around=best.trace, knots=knots, spread=self._between(0.02, 0.7))
         elif rng.random() < 0.15:  # hardly a search: refinement from rest often takes the straightest route
             attempt = replace(attempt, spread=0.03, generations=1)
         if best and solved:
@@ -80,7 +75,7 @@ class Tactics:
             attempt = replace(attempt, emphasis=np.array(emphasis))
         return attempt
 
-    def _on_a_tour(self, attempt: Attempt, spread: float, generations: int) -> Attempt | None:
+    def _toured(self, attempt: Attempt, spread: float, generations: int) -> Attempt | None:
         """The attempt, moved close to an itinerary, if the mission has goals to visit."""
         run, scales = self.run, self.scales
         itineraries = run.compiled(Itineraries, lambda: Itineraries(run, scales, self.demands))

@@ -51,7 +51,8 @@ class Model:
     def rollout(self, inputs: np.ndarray) -> tuple[Plan, np.ndarray]:
         """The model's verdict on some inputs, and their trace."""
         self.run.rollouts += 1
-        return self.judge.confirm(inputs), self.judge.confirmer.trace[:, : self.problem.steps + 1].copy()
+        plan = self.judge.confirm(inputs)
+        return plan, plan.trace[:, : self.problem.steps + 1].copy()
 
     def random_trace(self, rng: np.random.Generator, strength: float = 1.0) -> np.ndarray:
         """Through random waypoints, with no regard for the dynamics."""

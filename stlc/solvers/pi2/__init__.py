@@ -76,18 +76,16 @@ class Iterates:
         run, funnels = self.run, iterate.funnels
         plan = run.offer(iterate.inputs.T, self.learner.law(iterate.snapshot))
         if plan is run.best:
-            bounds = zip(self.learner.kernels.predicates, funnels.lower, funnels.upper)
-            run.funnels = {each.name: (lower, upper) for each, lower, upper in bounds if each.name}
+            bounds = zip(self.learner.kernels.predicates, np.stack([funnels.lower, funnels.upper], axis=1))
+            run.funnels = {predicate.name: rows for predicate, rows in bounds if predicate.name}
         return plan
 
 
 def solve(run: Run) -> None:
     problem = run.problem
     settings: Any = with_defaults(problem.settings, problem.steps)
-    clauses = run.compiled(Clauses, lambda: Clauses(problem))
-    kernels = run.compiled(
-        Kernels, lambda: Kernels(run.confirmer.system, run.guide, lambda _: clauses.outputs)
-    )
+    clauses, system = run.compiled(Clauses, lambda: Clauses(problem)), run.confirmer.system
+    kernels = run.compiled(Kernels, lambda: Kernels(system, run.guide, lambda _: clauses.outputs))
     adapting = settings.method == "agpi2" and settings.adaptation > 0 and kernels.predicates
     exploration = Exploration(settings.samples, settings.covariance, settings.min_covariance)
     with Learner(run, kernels, exploration) as learner:

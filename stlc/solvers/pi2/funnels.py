@@ -51,12 +51,9 @@ class Given:
                     row[:] = evaluate([bound], values)[0]
                     wrong |= ~np.isfinite(row)
             if (wrong := wrong | (upper <= lower)).any():
-                message = (
-                    f"the funnel of `{predicate.name}` is not open at t = {wrong.argmax() * problem.dt:g}"
-                )
-                raise problem.error(
-                    "bad-value", message, funnel.span, "keep both bounds finite, and `upper` above `lower`"
-                )
+                what = f"the funnel of `{predicate.name}` is not open at t = {wrong.argmax() * problem.dt:g}"
+                advice = "keep both bounds finite, and `upper` above `lower`"
+                raise problem.error("bad-value", what, funnel.span, advice)
         self.complete = not (np.isnan(self.lower).any() or np.isnan(self.upper).any())
 
     def filled(self, tops: np.ndarray, depths: np.ndarray, widths: np.ndarray) -> Funnels:
@@ -76,7 +73,6 @@ def ramps(
     """How far under its margin each predicate may be: more, the further from a time when it must hold."""
     depths = deepest.repeat(len(times), axis=1)
     for (index, first, last), slope in zip(schedule, slopes):
-        np.minimum(
-            depths[index], slope * np.maximum(np.maximum(first - times, times - last), 0), out=depths[index]
-        )
+        away = np.maximum(np.maximum(first - times, times - last), 0)
+        depths[index] = np.minimum(depths[index], slope * away)
     return depths

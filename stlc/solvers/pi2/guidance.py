@@ -8,9 +8,9 @@ import numpy as np
 
 from stlc.ir.calculus import gradient
 from stlc.ir.expr import ONE, ZERO, Expr, Operand, dot, substitute, total, var, variables
-from stlc.ir.limits import saturated
 from stlc.ir.polynomials import horner
 from stlc.ir.problem import Problem
+from stlc.ir.saturation import saturated
 from stlc.solvers.pi2.predicates import Model, Predicate, memoryless
 
 KNEE = 0.8  # ξs: where the gain turns from linear to exponential
@@ -58,12 +58,8 @@ def funnelled(model: Model, predicates: Sequence[Predicate], improved: bool, sca
     u, count = model.problem.u, len(predicates)
     sizes = variables("size", len(u)) if scaled else [ONE] * len(u)
     rates = variables("rate", count) if scaled else [ONE] * count
-    depths = [  # ξ
-        ZERO.at_least((upper - predicate.height) * steepness)
-        for predicate, upper, steepness in zip(
-            predicates, variables("upper", count), variables("steepness", count)
-        )
-    ]
+    bounds = zip(predicates, variables("upper", count), variables("steepness", count))
+    depths = [ZERO.at_least((upper - each.height) * steepness) for each, upper, steepness in bounds]  # ξ
     inputs = variables("feedforward", len(u))
 
     def push(slopes: list[list[Expr]], weights: list[Expr]) -> None:

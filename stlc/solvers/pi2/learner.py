@@ -12,12 +12,11 @@ from stlc.ir.expr import TIME, Expr, dot, substitute, var, variables
 from stlc.ir.problem import Problem
 from stlc.ir.system import System, constants
 from stlc.kernels.emit import LANES, SERIES
-from stlc.kernels.grid import Grid
 from stlc.kernels.native import Kernel, addresses, build, empty
 from stlc.kernels.population import Population
-from stlc.kernels.program import Binding, Program
-from stlc.kernels.rollout import Block, Rollout
-from stlc.kernels.single import from_origin, normals
+from stlc.kernels.program import Binding
+from stlc.kernels.rollout import Block, Rollout, scoring
+from stlc.kernels.single import normals
 from stlc.solvers.pi2 import guidance
 from stlc.solvers.pi2.funnels import Funnels
 from stlc.solvers.pi2.guidance import DAMPING, TURNING, Guide
@@ -42,19 +41,14 @@ class Kernels:
         self.guidance = "network" if guide else settings.guidance or usual
         self.demands = Demands(self.model)
         self.predicates = [] if self.guidance in ("linear", "none") else self.demands.predicates
-        count, forward, sizes = (
-            len(self.predicates),
-            variables("feedforward", inputs),
-            variables("size", inputs),
-        )
+        count = len(self.predicates)
+        forward, sizes = variables("feedforward", inputs), variables("size", inputs)
         self.bounds = [*variables("upper", count), *variables("steepness", count)]
         if guide:
             self.bounds = variables("ahead", len(guide.ahead) * len(guide.predicates))
             self.watched = _watched(guide, problem, self.predicates)
-            learned = guide.expressions(
-                problem, [self.predicates[i].value for i in self.watched], self.bounds
-            )
-            self.inputs = [a + b for a, b in zip(learned, forward)]
+            values = [self.predicates[index].value for index in self.watched]
+            self.inputs = [a + b for a, b in zip(guide.expressions(problem, values, self.bounds), forward)]
         elif self.predicates:
             scaled = settings.regularization is None
             self.inputs = guidance.funnelled(self.model, self.predicates, self.guidance == "improved", scaled)
@@ -85,18 +79,15 @@ class Kernels:
             records=draws,
             noisy=True,
         )
-        outputs = from_origin(scores(self), problem.x)
-        reads = [*problem.x, *problem.u]
-        self.scoring = Program(LANES, outputs, reads, list(constants(problem)), [*problem.w, *self.bounds])
+        self.scoring = scoring(problem, scores(self), shared=self.bounds)
 
     @cached_property
     def along_a_trace(self) -> Kernel:
         """The law's inputs, before their limits, and the predicates' heights, in float64."""
         problem = self.system.problem
         writes = [*self.inputs, *(predicate.height for predicate in self.predicates)]
-        return build(
-            SERIES, [*problem.x, TIME, *problem.w, *self.rows], writes, [*self.scalars, *constants(problem)]
-        )
+        reads = [*problem.x, TIME, *problem.w, *self.rows]
+        return build(SERIES, reads, writes, [*self.scalars, *constants(problem)])
 
 
 def _watched(guide: Guide, problem: Problem, predicates: Sequence[Predicate]) -> list[int]:
@@ -104,9 +95,7 @@ def _watched(guide: Guide, problem: Problem, predicates: Sequence[Predicate]) ->
     guide.check(problem)
     places = {predicate.label: index for index, predicate in enumerate(predicates)}
     if missing := [label for label in guide.predicates if label not in places]:
-        raise StlcError(
-            f"the guidance network was trained with `{missing[0]}`, which no task or funnel here uses"
-        )
+        raise StlcError(f"the guidance network was trained with `{missing[0]}`, which no task or funnel uses")
     return [places[label] for label in guide.predicates]
 
 
@@ -136,12 +125,10 @@ class Learner:
         self._signals = run.signal_rows
         # The mean takes the last lane. It meets no noise, so under noise it needs a block of its own.
         blocks = -(-(exploration.samples + (LANES.width if any(problem.noise) else 1)) // LANES.width)
-        threads = 1 if run.plant else min(run.threads, blocks)
+        threads, floor = 1 if run.plant else min(run.threads, blocks), exploration.min_covariance
         self._benches = [self._bench(with_mean=index == threads) for index in range(threads + 1)]
         self.block, self._mean = self._benches[0][0], self._benches[-1][0]
-        self.population = Population(
-            self._benches, blocks, self._factor, exploration.min_covariance, run.start
-        )
+        self.population = Population(self._benches, blocks, self._factor, floor, run.start)
         self._keys = np.random.default_rng(run.seed)
         self.set({})
         self.restart(exploration.covariance)
@@ -153,28 +140,21 @@ class Learner:
         self.population.close()
 
     def _bench(self, with_mean: bool) -> tuple[Block, Binding]:
-        run, kernels, system = self.run, self.kernels, self.kernels.system
-        problem, start, states = run.problem, run.start, len(system.x)
+        run, kernels = self.run, self.kernels
         block = Block(kernels.rollout, self._signals, self._table)
         block.reads[:] = 1
         if with_mean:
             block.reads[..., -1] = 0
             block.scalars[[leaf.kind == "noise" for leaf in kernels.rollout.scalars]] = 0
-        block.states[:, : start + 1] = (run.known[:states, : start + 1].T - system.initial).T[..., None]
-        block.inputs[:, :start] = run.known[states : states + len(problem.u), :start, None]
+        block.resume(run.known, run.start)
         if run.plant:
-            run.plant.drive(block, system)
-        scoring = kernels.scoring.bind(Grid(problem.steps + 1, problem.dt))
-        scoring.scalars[:] = list(constants(problem).values())
-        scoring.feed([*block.states[: len(problem.x)], *block.inputs, *self._signals, *self._bounds])
-        return block, scoring
+            run.plant.drive(block)
+        return block, block.bind(kernels.scoring, self._bounds)
 
     def set(self, scalars: Mapping[Expr, float]) -> None:
         """Change some of the law's scalars."""
         self.scalars |= scalars
-        self.sizes = np.array([self.scalars[size] for size in variables("size", len(self.feedforward))])[
-            :, None
-        ]
+        self.sizes = np.array([[self.scalars[size]] for size in variables("size", len(self.feedforward))])
         for block, _ in self._benches:
             block.scalars[1 : 1 + len(self.scalars)] = list(self.scalars.values())  # after the random key
 

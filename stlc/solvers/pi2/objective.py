@@ -85,9 +85,8 @@ class Objective:
             steered = -scores[-1] / self.units[: clauses.tasks].min()
             shortfalls = np.vstack([steered, shortfalls if self.summed else shortfalls[clauses.limits]])
         cubes = np.minimum(np.maximum(shortfalls, 0), FAR) ** 3
-        value = self.worth(scores) / self.cost_unit + penalty * (
-            cubes.sum(axis=0) if self.summed else cubes.max(axis=0, initial=0)
-        )
+        unmet = cubes.sum(axis=0) if self.summed else cubes.max(axis=0, initial=0)
+        value = self.worth(scores) / self.cost_unit + penalty * unmet
         return np.where(np.isfinite(value + scores[SIZE]), value, np.inf)
 
 
@@ -98,9 +97,8 @@ def weights(values: np.ndarray, discrimination: float, elite: float) -> np.ndarr
     if not finite:
         return None
     spread = ranked[min(max(math.ceil(elite * finite) - 1, 1), finite - 1)] - ranked[0]
-    found = (
-        np.exp((ranked[0] - values) * (discrimination / spread)) if spread > 1e-300 else values == ranked[0]
-    )
+    gaps = ranked[0] - values
+    found = np.exp(gaps * (discrimination / spread)) if spread > 1e-300 else gaps == 0
     return found / found.sum()
 
 

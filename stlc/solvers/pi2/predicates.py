@@ -1,11 +1,11 @@
 """Which predicates guidance can push on, and when a mission needs each of them to hold."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
 from stlc.ir.calculus import gradient
-from stlc.ir.expr import TIME, ZERO, Expr, dot, kinds, rewrite, substitute, var, walk
+from stlc.ir.expr import TIME, ZERO, Expr, dot, kinds, substitute, var, walk, without
 from stlc.ir.formula import (
     Always,
     And,
@@ -32,6 +32,7 @@ MOST_DEMANDS = 2000
 _OF_THE_STATE = {"state", "signal", "param", "time"}
 
 Pick = Callable[[Hashable], float]  # makes each free choice, as a number from 0 to 1
+Stretch = tuple[Formula, float, float]  # it must hold from the first time to the last
 
 
 @dataclass(frozen=True)
@@ -84,8 +85,8 @@ class Model:
         return any(column[state.data[1]] is not ZERO for column in columns for state in behind)
 
 
-def memoryless(roots: list[Expr] | tuple[Expr, ...]) -> list[Expr]:
-    return rewrite(roots, lambda e: e.args[0] if e.op == "prev" else ZERO if e is FIRST else None)
+def memoryless(roots: Iterable[Expr]) -> list[Expr]:
+    return substitute(without("prev", roots), {FIRST: 0})
 
 
 class Demands:
@@ -94,20 +95,16 @@ class Demands:
     def __init__(self, model: Model) -> None:
         problem, self._model, self._number = model.problem, model, Number()
         self._names = {self._number.lower(named): named.name for named in problem.predicates}
-        self._given = {
-            value: problem.funnels[name] for value, name in self._names.items() if name in problem.funnels
-        }
+        funnels = problem.funnels
+        self._given = {value: funnels[name] for value, name in self._names.items() if name in funnels}
         self._found: dict[Expr, Predicate | None] = {}
         self._leaves: dict[Formula, Expr] = {}
         self._horizon, self._dt = problem.steps * problem.dt, problem.dt
         goals = [Eventually(Window(), goal) for goal in formulas_in(problem, "time_to")]
         roots = [(normal_form(task.formula), task.margin) for task in problem.tasks]
         roots += [(normal_form(goal), problem.margin) for goal in goals]
-        roots += [
-            (Always(Window(), smooth_parts(each.formula)), 0.0)
-            for each in problem.limits
-            if not each.whole_plan
-        ]
+        limits = [limit.formula for limit in problem.limits if not limit.whole_plan]
+        roots += [(Always(Window(), smooth_parts(limit)), 0.0) for limit in limits]
         self._roots = [formula for formula, _ in roots]
         seen: set[Formula] = set()
         for formula, margin in sorted(roots, key=lambda root: -root[1]):
@@ -137,41 +134,40 @@ class Demands:
         finite = all(math.isfinite(expr.data) for expr in walk([value]) if expr.op == "const")
         if finite and kinds(value) <= _OF_THE_STATE and (reached := self._model.reach(value)):
             name, funnel = self._names.get(value), self._given.get(value, Funnel())
-            self._found[value] = Predicate(
-                value, *reached, self._model.slopes(reached[0]), margin, name, name or text, funnel
-            )
+            slopes = self._model.slopes(reached[0])
+            self._found[value] = Predicate(value, *reached, slopes, margin, name, name or text, funnel)
 
     def schedule(self, pick: Pick) -> list[tuple[int, float, float]]:
         """One way to meet the mission: predicates, each with the times from and to which it holds."""
         found: list[tuple[int, float, float]] = []
-        pending: list[tuple[Formula, float, float, Hashable]] = [
-            (root, 0.0, 0.0, index) for index, root in enumerate(self._roots)
-        ]
+        pending: list[tuple[*Stretch, Hashable]] = [(root, 0, 0, key) for key, root in enumerate(self._roots)]
         for _ in range(MOST_DEMANDS):
             if not pending:
                 break
             formula, first, last, key = pending.pop()
             if formula not in self._leaves:
-                parts = self._parts(formula, first, last, lambda index, key=key: pick((key, "choice", index)))  # type: ignore[misc]
+                parts = self._parts(formula, first, last, pick, key)
                 pending += [(*part, (key, index)) for index, part in enumerate(parts) if part[1] <= part[2]]
             elif self._leaves[formula] in self._places:
                 found.append((self._places[self._leaves[formula]], first, last))
         return found
 
-    def _parts(
-        self, formula: Formula, first: float, last: float, pick: Pick
-    ) -> list[tuple[Formula, float, float]]:
+    def _parts(self, formula: Formula, first: float, last: float, pick: Pick, key: Hashable) -> list[Stretch]:
         """What must hold, and when, for a formula to hold from `first` to `last`."""
+
+        def choose(what: Hashable) -> float:
+            return pick((key, "choice", what))
+
         match formula:
             case Or(parts):
-                return [(parts[min(int(pick(0) * len(parts)), len(parts) - 1)], first, last)]
+                return [(parts[min(int(choose(0) * len(parts)), len(parts) - 1)], first, last)]
             case Always(window, body) | Release(window, _, body):
                 near, far = self._delays(window)
                 return [(body, max(first + near, 0), min(last + far, self._horizon))]
             case Eventually(window, body):
-                return [(body, time, time) for time in self._visits(window, first, last, pick)]
+                return [(body, time, time) for time in self._visits(window, first, last, choose)]
             case Until(window, left, right):
-                visits = self._visits(window, first, last, pick)
+                visits = self._visits(window, first, last, choose)
                 kept = (visits[0], last) if window.past else (first, visits[-1])
                 return [(left, *kept), *((right, time, time) for time in visits)]
         return [(part, first, last) for part in children(formula)]

@@ -79,10 +79,8 @@ def pilot(learner: Learner) -> tuple[np.ndarray, np.ndarray]:
 def in_measured_units(objective: Objective, scores: np.ndarray) -> Objective:
     """Count the cost and each clause in units of their spread over some rollouts."""
     units = np.array([spread(row) for row in scores[CLAUSES:][: len(objective.aims)]])[:, None]
-    cost_unit = spread(objective.worth(scores))
-    return replace(
-        objective, aims=objective.aims + BACK_OFF * units, units=units, cost_unit=cost_unit, summed=True
-    )
+    aims, cost_unit = objective.aims + BACK_OFF * units, spread(objective.worth(scores))
+    return Objective(objective.clauses, aims, units, cost_unit, summed=True)
 
 
 def spread(values: np.ndarray) -> float:
