@@ -25,7 +25,7 @@ from stlc.ir.problem import Problem, Settings, Task, Variable
 
 MOST_STEPS = 400  # of the trace made up for a spec with no horizon
 SECONDS = 10.0  # for each search
-SNAP = 0.3  # how close a made-up signal must come to a value that it is tested for, such as a gear
+LEDGE = 0.6  # the stretch of a free input that gives a value which its signal is tested for, such as a gear
 
 
 @dataclass(frozen=True)
@@ -80,15 +80,23 @@ def _conflict(
     return (_conflict(met, kept + from_right, left) if met(kept + from_right) else ()) + from_right
 
 
+def _staircase(free: Expr, values: set[float]) -> Expr:
+    """It takes every value, and stays at each of `values` along a ledge."""
+    signal = free + LEDGE / 2 * bool(values)
+    for below, value in enumerate(sorted(values)):
+        past = free - (below + 0.5) * LEDGE
+        signal = past.below(value - LEDGE, signal, past.at_least(value))
+    return signal
+
+
 def _with_free_signals(problem: Problem) -> Problem:
-    count = len(problem.u)
-    stand_ins = {signal: var("input", count + index) for index, signal in enumerate(problem.w)}
+    count, tested = len(problem.u), {signal: set[float]() for signal in problem.w}
     formulas = [task.formula for task in problem.tasks] + [limit.formula for limit in problem.limits]
     for part in comparisons(*formulas):
-        for signal, value in ((part.left, part.right), (part.right, part.left)):
-            if part.relation in ("==", "!=") and signal in stand_ins and value.op == "const":
-                free = var("input", count + signal.data[1])
-                stand_ins[signal] = (free - value).apply("abs").below(SNAP, value, stand_ins[signal])
+        for signal, value in permutations((part.left, part.right)):
+            if part.relation in ("==", "!=") and signal in tested and value.op == "const":
+                tested[signal].add(value.data)
+    stand_ins = {w: _staircase(var("input", count + w.data[1]), values) for w, values in tested.items()}
 
     def leaf(expr: Expr) -> Expr | None:
         return node(expr.op, data=freed(expr.data)) if expr.op in ("rho", "time_to") else stand_ins.get(expr)
@@ -115,13 +123,8 @@ def _with_free_signals(problem: Problem) -> Problem:
         settings=Settings(),
     )
     if not problem.dynamics:
-        still = {
-            "states": (Variable("still", (), 0),),
-            "initial": (0.0,),
-            "noise": (0.0,),
-            "dynamics": (ZERO,),
-        }
-        free_problem = replace(free_problem, integrator="discrete", **still)  # type: ignore[arg-type]
+        still = replace(free_problem, states=(Variable("still", (), 0),), initial=(0.0,), noise=(0.0,))
+        free_problem = replace(still, dynamics=(ZERO,), integrator="discrete")
     return free_problem if problem.steps else _with_a_horizon(free_problem)
 
 
@@ -140,9 +143,8 @@ def _with_a_horizon(problem: Problem) -> Problem:
         return own + max(map(depth, children(formula)), default=0.0)
 
     tests = comparisons(*formulas)
-    dates = [
-        b.data for c in tests for a, b in permutations((c.left, c.right)) if a is TIME and b.op == "const"
-    ]
+    sides = [pair for test in tests for pair in permutations((test.left, test.right))]
+    dates = [date.data for side, date in sides if side is TIME and date.op == "const"]
     horizon = 2 * max([*map(depth, formulas), 5 * min(lengths), *lengths, *filter(math.isfinite, dates)])
     dt = min(lengths) / 2
     if "prev" in kinds(*(test.value for test in tests)):  # a bound on each sample's change needs many samples
@@ -151,16 +153,12 @@ def _with_a_horizon(problem: Problem) -> Problem:
     steps = math.ceil(horizon / dt)
 
     def bounded(formula: Formula) -> Formula:
-        if isinstance(formula, Always) and formula.window.end == math.inf and not formula.window.past:
-            end = max(steps * dt - depth(formula.body), formula.window.start)
-            return (
-                replace(formula, window=replace(formula.window, end=end)) if depth(formula.body) else formula
-            )
-        return (
-            formula
-            if isinstance(formula, Temporal)
-            else with_children(formula, map(bounded, children(formula)))
-        )
+        if not isinstance(formula, Temporal):
+            return with_children(formula, map(bounded, children(formula)))
+        window, body = formula.window, depth(children(formula)[0])
+        if isinstance(formula, Always) and window.end == math.inf and not window.past and body:
+            return replace(formula, window=replace(window, end=max(steps * dt - body, window.start)))
+        return formula
 
     tasks = tuple(replace(task, formula=bounded(formula)) for task, formula in zip(problem.tasks, formulas))
     return replace(problem, steps=steps, dt=dt, tasks=tasks)

@@ -92,6 +92,11 @@ def test_rk4_is_of_fourth_order():
             "satisfiable",
             (),
         ),
+        (
+            "signal x task eventually x == 0 task eventually x == 0.25 task eventually 0.1 < x < 0.2",
+            "satisfiable",
+            (),
+        ),
         (PLAIN + "task fine = eventually x >= 1 task broken = always x >= 0.5", "infeasible", ("broken",)),
     ],
 )
