@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from stlc.ir.expr import TIME
 from stlc.ir.problem import Problem
-from stlc.kernels.grid import Grid
 from stlc.kernels.stepping import FINER
 from stlc.monitor.checking import Monitor
 from stlc.monitor.results import CheckResult, TaskResult
@@ -56,9 +56,10 @@ def shortfalls(run: Run) -> Iterator[str]:
 def _check(run: Run, problem: Problem, fine: bool = False) -> CheckResult:
     confirmer = run.confirmer
     assert run.best
-    times, trace = Grid.of(problem, FINER if fine else 1).times, confirmer.fine if fine else run.best.trace
+    trace, samples = (confirmer.fine, FINER) if fine else (run.best.trace, 1)
+    rows = dict(zip(confirmer.system.leaves, trace[:, : samples * problem.steps + 1]))
     labels = [label for each in (*problem.states, *problem.inputs, *problem.signals) for label in each.labels]
-    columns = {"t": times} | dict(zip(labels, confirmer.system.declared(trace[:, : len(times)])))
+    columns = dict(zip(["t", *labels], map(rows.get, [TIME, *problem.x, *problem.u, *problem.w])))
     plain = tuple(replace(signal, column=None, type="number") for signal in problem.signals)
     result = Monitor(replace(problem, signals=plain)).check(columns, time="t")
     assert isinstance(result, CheckResult)

@@ -132,11 +132,6 @@ class Problem:
         return variables("signal", sum(signal.size for signal in self.signals))
 
     @property
-    def leaves(self) -> list[Expr]:
-        """The variables that change with time."""
-        return [*self.x, *self.u, *self.w]
-
-    @property
     def bindings(self) -> dict[Expr, float]:
         """The value of each param's variable."""
         return dict(zip(variables("param", len(self.param_values)), self.param_values))

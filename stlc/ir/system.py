@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from stlc.ir.expr import TIME, ZERO, Expr, evaluate, kinds, rewrite, substitute, var, variables, walk
 from stlc.ir.formula import Formula, comparisons
@@ -32,11 +31,6 @@ class System:
     def leaves(self) -> list[Expr]:
         """The rows of a trace."""
         return [*self.x, *self.problem.u, TIME, *self.problem.w]
-
-    def declared(self, trace: Iterable[Any]) -> list[Any]:
-        """The rows of a trace that stand for `problem.leaves`."""
-        rows = dict(zip(self.leaves, trace))
-        return [rows[leaf] for leaf in self.problem.leaves]
 
     def causal(self, roots: Iterable[Expr]) -> list[Expr]:
         """With each `prev` read from its memory."""

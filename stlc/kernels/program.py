@@ -47,7 +47,7 @@ class Program:
     ) -> None:
         self.layout, self.outputs, self.scalars = layout, list(outputs), scalars or {}
         order = walk(outputs)
-        self.timing = [expr for expr in order if expr in (TIME, FIRST) or expr.op == "unknown"]
+        self.timing = [e for e in order if (e in (TIME, FIRST) and e not in reads) or e.op == "unknown"]
         common = [*shared, *self.timing]
         self.rows = {leaf: row for row, leaf in enumerate([*reads, *common])}
         shared_rows = {leaf: self.rows[leaf] for leaf in common}

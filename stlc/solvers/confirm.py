@@ -54,18 +54,18 @@ class Confirmer:
         inside = [part.value.apply("abs") for part in comparisons(*formulas_in(problem, "rho"))]
         missing = total(scan("total", Window(), (-ONE).below(size, 0, np.nan)) for size in inside)
         outputs = [*tasks, *limits, *arrivals, *expand([(problem.cost or ZERO) + missing])]
-        program = Program(SERIES, outputs, problem.leaves, scalars)
+        program = Program(SERIES, outputs, self.system.leaves, scalars)
 
-        count, declared = len(self.system.leaves), self.system.declared
+        count = len(self.system.leaves)
         self._trace = empty(SERIES, count, problem.steps + 1)
         self.fine = empty(SERIES, count, problem.steps * FINER * self.between_samples + 1)
         self._spare = np.zeros((2, *self._trace.shape))
         self._margins = {task.name: max(task.margin, 0) for task in problem.tasks}
         self._per_sample = [True] * len(tasks) + [not limit.whole_plan for limit in problem.limits]
-        self._coarse = program.bind(Grid.of(problem), declared(self._trace))
+        self._coarse = program.bind(Grid.of(problem), self._trace)
         if self.between_samples:
             lengths = [*self._per_sample, *[0] * (len(goals) + 1)]
-            self._fine = program.bind(Grid.of(problem, FINER), declared(self.fine), lengths)
+            self._fine = program.bind(Grid.of(problem, FINER), self.fine, lengths)
 
     def confirm(self, inputs: np.ndarray, known: np.ndarray, start: int) -> Plan:
         """`known` is a trace with the signals, and with all that is settled up to sample `start`."""

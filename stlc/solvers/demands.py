@@ -20,9 +20,12 @@ from stlc.ir.formula import (
 )
 from stlc.ir.limits import STATIC, smooth_parts
 from stlc.ir.problem import Problem
-from stlc.ir.semantics import MARGIN
+from stlc.ir.semantics import MARGIN, worst_if_nan
+from stlc.ir.system import POINTWISE
 
 AHEAD = var("ahead")  # 1 where margins count: at the samples still to come, and not between them
+DECISIVE = var("decisive")  # by how much a comparison that no plan can change holds or fails
+STEADY = {"param", "margin", "ahead", "decisive"}  # the kinds of scalar that demands read
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +34,14 @@ class Demand:
     kind: Literal["task", "limit", "whole plan"]
 
 
-def margins(problem: Problem) -> dict[Expr, float]:
-    """The scalars of the tasks that have a margin of their own."""
+def scalars_of(problem: Problem) -> dict[Expr, float]:
+    """What demands read besides the mission's constants: mostly the margins of tasks that have their own."""
     own = {index: task.margin for index, task in enumerate(problem.tasks, 1) if task.margin != problem.margin}
-    return {var("margin", index): margin for index, margin in own.items()}
+    return {var("margin", index): margin for index, margin in own.items()} | {DECISIVE: 1e3}
 
 
 def demands(problem: Problem) -> list[Demand]:
-    found, own = [], margins(problem)
+    found, own = [], scalars_of(problem)
     for index, task in enumerate(problem.tasks, 1):
         margin = var("margin", index) if var("margin", index) in own else MARGIN
         parts = conjuncts(at_least(task.formula, margin.at_least(0) * AHEAD))
@@ -58,6 +61,11 @@ def at_least(formula: Formula, level: Expr, equalities: bool = False) -> Formula
         match part:
             case Exact(body):
                 return shift(body, ZERO)
+            case Compare() if kinds(part.value, level) <= STEADY | POINTWISE - {"state", "input"}:
+                # A near miss, as of `t < 5` at t = 5, would draw the search away from what it can mend.
+                value = worst_if_nan(part.value - level)
+                sign = ZERO.below(value, 1, -1) if part.strict else value.below(0, -1, 1)
+                return replace(part, left=sign * DECISIVE, relation=">=", right=ZERO)
             case Compare(left, "==", right) if equalities:
                 return replace(part, left=left - right, right=ZERO)
             case Compare(left, "==", right):

@@ -8,7 +8,7 @@ from stlc.ir.calculus import slopes
 from stlc.ir.expr import TIME, ZERO, Expr, evaluate, kinds, rewrite, without
 from stlc.ir.semantics import STEP
 from stlc.ir.system import POINTWISE, constants
-from stlc.solvers.demands import AHEAD, Demand, atoms, demands, margins
+from stlc.solvers.demands import AHEAD, DECISIVE, STEADY, Demand, atoms, demands, scalars_of
 from stlc.solvers.linear import jacobians
 from stlc.solvers.run import Run
 
@@ -30,7 +30,7 @@ class Scales:
         self.system, self._stepper, problem = run.confirmer.system, run.confirmer.stepper, run.problem
         self.demands, self._known, count = demands(problem), run.known.copy(), self._stepper.states
         self._known[:count, 0] = self.system.initial  # a history must not change the scales
-        self.scalars = constants(problem) | margins(problem) | {AHEAD: 1.0}
+        self.scalars = constants(problem) | scalars_of(problem) | {AHEAD: 1.0}
         self._rng, self._cloud = np.random.default_rng(0), self._known[:, :1].copy()
         self.sizes = np.ones(count + len(problem.u))
         self.states, self.inputs = self.sizes[:count], self.sizes[count:]
@@ -39,6 +39,7 @@ class Scales:
         self._size_states(values)
 
         tasks = atoms([demand for demand in self.demands if demand.kind == "task"])
+        tasks = [value for value in tasks if DECISIVE not in value.args]
         self.cost = float(np.median(self.of([problem.cost] if problem.cost else tasks or [ZERO])))
         read = {leaf for value in self._pointwise(tasks) for leaf in slopes(value)}
         self.tasked = np.array([state in read for state in problem.x])
@@ -71,6 +72,7 @@ class Scales:
         """How much each expression varies over the region of interest."""
         with np.errstate(all="ignore"):
             sizes = np.array([_typical(np.abs(row - _typical(row))) for row in self._on_cloud(values)])
+        sizes[[DECISIVE in value.args for value in values]] = 0
         return np.where(sizes > 0, 2 * sizes, 1.0)
 
     def at(self, values: Sequence[Expr], rows: Sequence[int], points: np.ndarray) -> np.ndarray:
@@ -176,7 +178,7 @@ class Scales:
         cloud[: len(reach), 1] += reach * 1e-3  # off any corner
         for value in values:
             slope = _by_state(value)
-            if slope and kinds(value) <= POINTWISE | {"margin", "ahead"}:
+            if slope and kinds(value) <= POINTWISE | STEADY:
                 gap, *direction = self._on_cloud([value, *slope.values()], cloud)[:, 1]
                 rows = list(slope)
                 along = np.array(direction) * reach[rows]

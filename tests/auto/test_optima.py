@@ -27,6 +27,16 @@ OPTIMA = {
     "a peak": (BOUNDED + "task eventually x >= 2 minimize -rho(always abs(u) <= 0)", 0.5),
     "a budget": (BOUNDED + "limit integral(u^2) <= 1 minimize -final(x)", -2),
     "a cost that is not a sum": (BOUNDED + "task eventually x >= 4 minimize sqrt(integral(u^2))", 2),
+    "a guard on the time that only ties": (
+        "horizon 9 step 1 state x = 0 input u dynamics { next x = x + u } "
+        "task always (mod(t, 4) == 0 and t > 0 implies x >= t)" + ENERGY,
+        8,
+    ),
+    "a guard on the time that is narrowly false": (
+        "horizon 3 step 1 state x = 0 input u dynamics { next x = u } "
+        "task always (t > 0.999 implies x >= prev(x) + 100)" + ENERGY,
+        14e4,
+    ),
     "a deadline as a limit": (BOUNDED + "limit time_to(x >= 2) <= 1.001" + ENERGY, 4),
     "time against energy": (BOUNDED + "minimize time_to(x >= 2) + integral(u^2)", 4),
     "a rate limit": (BOUNDED + "limit abs(u - prev(u)) <= 0.1 task u <= 0 minimize -final(x)", -7.8),

@@ -25,7 +25,7 @@ from stlc.ir.formula import (
 )
 from stlc.ir.semantics import Planned
 from stlc.solvers.auto.roadmap import Roadmap, states_in
-from stlc.solvers.demands import Demand
+from stlc.solvers.demands import STEADY, Demand
 from stlc.solvers.run import Run
 from stlc.solvers.scales import Scales
 
@@ -51,7 +51,7 @@ class Itineraries:
                 self.agents.setdefault(first_state, []).append(Goal(places, window, recurring))
         kept = [each.body for each in formulas if isinstance(each, Always) and each.window.start == 0]
         values = [Planned().value(part) for body in kept for part in conjuncts(body) if not is_temporal(part)]
-        values = [value for value in values if kinds(value) <= {"state", "param", "margin", "ahead"}]
+        values = [value for value in values if kinds(value) <= {"state", *STEADY}]
         self.roadmap = Roadmap(scales, values if self.agents else [], self._rng)
 
     def _place(self, formula: Formula) -> np.ndarray | None:

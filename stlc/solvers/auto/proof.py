@@ -45,11 +45,11 @@ def disproof(run: Run) -> str | None:
         if not limit.whole_plan:
             throughout = Always(Window(), transform(normal_form(limit.formula), _lenient))
             claims.append((f"the limit `{limit.text}`", throughout, -1e-9))
-    outputs = (Hopeful().lower(formula) for _, formula, _ in claims)
-    program = run.compiled(Hopeful, lambda: Program(SERIES, [*outputs], problem.leaves, constants(problem)))
+    outputs, leaves = (Hopeful().lower(formula) for _, formula, _ in claims), run.confirmer.system.leaves
+    program = run.compiled(Hopeful, lambda: Program(SERIES, [*outputs], leaves, constants(problem)))
     trace, stepper = run.known.copy(), run.confirmer.stepper
     trace[: stepper.states, run.start + 1 :] = trace[stepper.input_rows, run.start :] = np.nan
-    binding = program.bind(Grid.of(problem), run.confirmer.system.declared(trace))
+    binding = program.bind(Grid.of(problem), trace)
     given = "history" if run.start else "start"
     for (name, _, needed), (best, *_) in zip(claims, binding.run()):
         if best == -np.inf:

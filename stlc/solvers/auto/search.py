@@ -22,7 +22,7 @@ from stlc.kernels.rollout import Block, Rollout, scoring
 from stlc.kernels.single import normals
 from stlc.kernels.stepping import CLIPPED, FINER, follow
 from stlc.solvers.auto.guides import Guide, guides_of
-from stlc.solvers.demands import AHEAD, Demand, at_least, atoms, margins
+from stlc.solvers.demands import AHEAD, Demand, at_least, atoms, scalars_of
 from stlc.solvers.run import Run
 from stlc.solvers.scales import scales_of
 
@@ -94,7 +94,7 @@ class Search:
         if run.history is None:
             outputs = substitute(outputs, {AHEAD: ONE})
         scalars = dict.fromkeys(emphasis, 1.0) | dict(zip(weights, 1 / scales.of(values)))
-        self.program = scoring(problem, outputs, scalars | margins(problem), [AHEAD])
+        self.program = scoring(problem, outputs, scalars | scalars_of(problem), [AHEAD])
         self.operations = len(walk(outputs)) + len(walk(system.advance)) + len(gains)  # in a step
 
 

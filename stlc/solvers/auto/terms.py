@@ -32,7 +32,7 @@ from stlc.kernels.emit import SERIES
 from stlc.kernels.native import addresses, build, empty
 from stlc.kernels.newton import INTEGRANDS, SIZE, WEIGHT, Workspace
 from stlc.kernels.stepping import FINER, make_stepper
-from stlc.solvers.demands import AHEAD, at_least, atoms, margins
+from stlc.solvers.demands import AHEAD, STEADY, at_least, atoms, scalars_of
 from stlc.solvers.run import Run
 from stlc.solvers.scales import scales_of
 
@@ -40,7 +40,7 @@ from stlc.solvers.scales import scales_of
 SOFT_COST, SOFT_CONSTRAINT = var("soft", 0), var("soft", 1)
 CROWD = 12  # round obstacles
 _STEERABLE = {"state", "input"}
-_SUPPORTED = POINTWISE - {"prev"} | {"margin", "ahead", "arrival"}
+_SUPPORTED = POINTWISE - {"prev"} | STEADY | {"arrival"}
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Terms:
         self.linear = not (problem.plant or run.plant) and self._has_linear_dynamics()
 
         self.scalars = dict.fromkeys([SOFT_COST, SOFT_CONSTRAINT, *times], 0.0)
-        self.scalars |= constants(problem) | margins(problem) | self.widths
+        self.scalars |= constants(problem) | scalars_of(problem) | self.widths
         reads = [*self.system.leaves, AHEAD]
         self.values = build(SERIES, reads, values, self.scalars)
         # Terms that keep the plan out of a round region, which it may pass on either side.
