@@ -1,20 +1,21 @@
 """The front end's stages in order, and all that they learn about one file."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from stlc.errors import Diagnostic, MissionError, Source, StlcError
 from stlc.frontend import mistakes
-from stlc.frontend.expressions import Bound
+from stlc.frontend.comparisons import signal_types
+from stlc.frontend.expressions import Evaluator
+from stlc.frontend.mistakes import Mistake
 from stlc.frontend.names import Names
 from stlc.frontend.parser import Parsed, parse
+from stlc.frontend.sizes import MAX_DIAGNOSTICS, uncollected
 from stlc.frontend.statements import Lowering
-from stlc.frontend.syntax import MAX_DIAGNOSTICS, Node
 from stlc.frontend.values import Array, Context
-from stlc.ir.formula import Formula
 from stlc.ir.problem import Problem
 
 
@@ -22,10 +23,9 @@ from stlc.ir.problem import Problem
 class Analysis:
     parsed: Parsed
     names: Names
-    values: Mapping[Node, Bound]  # by declaration
-    operands: Mapping[Node, Formula]  # of logical operators
+    evaluator: Evaluator
     problem: Problem  # lacks the statements that have errors
-    errors: Sequence[Diagnostic]
+    errors: list[Diagnostic]
 
 
 def compile_problem(source: Source, params: Mapping[str, Any] | None = None) -> Problem:
@@ -39,39 +39,31 @@ def compile_problem(source: Source, params: Mapping[str, Any] | None = None) -> 
     return analysis.problem
 
 
+@uncollected()
 def analyse(source: Source, params: Mapping[str, Any] | None = None) -> Analysis:
     parsed = parse(source.text)
     names = Names(source, parsed.statements)
     overrides = {} if parsed.mistakes else _overrides(names, params or {})
-    lowering = Lowering(names, Context(), overrides)
+    lowering = Lowering(names, overrides, Context({}))
     problem = lowering.lower(parsed.statements)
-    texts, booleans = (_signals_of(kind, lowering.context, problem) for kind in ("text", "boolean"))
-    if texts or (booleans and lowering.context.equated):
+    types = signal_types(lowering.context, problem.signals)
+    if not lowering.oversized and ("text" in types.values() or (types and lowering.context.equated)):
         # Any use of a signal can show its type, and that changes what earlier uses mean.
-        lowering = Lowering(names, Context(texts, booleans - texts), overrides)
+        lowering = Lowering(names, overrides, Context(types))
         problem = lowering.lower(parsed.statements)
-    found = sorted([*parsed.mistakes, *names.mistakes, *lowering.mistakes], key=lambda m: m.span.start)
+    signals = tuple(replace(signal, type=types.get(signal.offset, "number")) for signal in problem.signals)
+    errors = _reported([*parsed.mistakes, *names.mistakes, *lowering.mistakes], source)
+    return Analysis(parsed, names, lowering.evaluator, replace(problem, signals=signals), errors)
+
+
+def _reported(found: list[Mistake], source: Source) -> list[Diagnostic]:
+    """In order and each once, with only the first size limit that is passed."""
+    found = sorted(found, key=lambda mistake: mistake.span.start)
     oversized = next((mistake for mistake in found if mistake.code == "too-large"), None)
     found = [mistake for mistake in found if mistake.code != "too-large" or mistake is oversized]
     if len(found) > MAX_DIAGNOSTICS:
         found[MAX_DIAGNOSTICS:] = [mistakes.too_many_errors(found[MAX_DIAGNOSTICS].span)]
-    errors = list(dict.fromkeys(mistake.at(source) for mistake in found))
-    return Analysis(parsed, names, lowering.evaluator.bound, lowering.evaluator.operands, problem, errors)
-
-
-def _signals_of(wanted: str, context: Context, problem: Problem) -> frozenset[int]:
-    """The slots that are used as this type, or compared with one that is."""
-    neighbours: dict[int, list[int]] = {}
-    siblings = [(s.offset, slot) for s in problem.signals for slot in range(s.offset + 1, s.slots.stop)]
-    for a, b in [*context.equated, *siblings]:
-        neighbours.setdefault(a, []).append(b)
-        neighbours.setdefault(b, []).append(a)
-    found: set[int] = set()
-    stack = [slot for slot, kind in context.signal_types.items() if kind == wanted]
-    while stack:
-        found.add(slot := stack.pop())
-        stack += neighbours.pop(slot, [])
-    return frozenset(found)
+    return list(dict.fromkeys(mistake.at(source) for mistake in found))
 
 
 def _overrides(names: Names, params: Mapping[str, Any]) -> dict[str, Array]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from stlc.errors import Span
 from stlc.ir.expr import Expr, walk
 from stlc.ir.formula import (
     Always,
@@ -33,6 +34,16 @@ _RANGES = {"sin": (-1.0, 1.0), "cos": (-1.0, 1.0), "sqrt": (0.0, math.inf), "ata
 class Ceiling:
     value: float = math.inf
     causes: tuple[Compare, ...] = field(default=(), compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.value if abs(self.value) > math.ulp(0) else 0:.6g}"
+
+    def misses(self, margin: float) -> bool:
+        return bool(self.causes) and self.value < margin and not math.isclose(self.value, margin)
+
+    @property
+    def blamed(self) -> tuple[Span, str]:
+        return self.causes[0].span, f"`{' and '.join(cause.text for cause in self.causes)}`"
 
 
 class Bounds:

@@ -1,63 +1,70 @@
-"""One link of a comparison: between numbers, arrays, texts, or a formula and `true` or `false`."""
+"""Comparisons of numbers, arrays, texts and truths, and the types that they give to signals."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from stlc.errors import Span
 from stlc.frontend import mistakes
-from stlc.frontend.values import Context, Value, join, signal_of, type_of
+from stlc.frontend.values import Array, Context, Value, join, signal_of, type_of
 from stlc.ir.expr import Expr, const
-from stlc.ir.formula import FALSE, TRUE, And, Exact, Formula, Not
+from stlc.ir.formula import FALSE, TRUE, And, Compare, Exact, Formula, Not
+from stlc.ir.problem import Signal
 
 
-def link(context: Context, left: Value, relation: Any, right: Value) -> Formula:
-    span = Span(left.span.start, right.span.end)
+def link(left: Value, relation: Any, right: Value) -> Formula:
+    """One link of a chain such as `a <= x <= b`."""
+    context, both = left.context, left.through(right)
     equality = relation in ("==", "!=")
     for truth, other in ((left, right), (right, left)):
-        if equality and not truth.array.shape and truth.array.item() in (TRUE, FALSE):
-            body = context.formula(other)
+        if equality and not truth.shape and truth.array.item() in (TRUE, FALSE):
+            body = other.formula()
             return body if (truth.array.item() is TRUE) == (relation == "==") else Not(body)
-    shape = context.broadcast(span, left.array, right.array)
+    shape = both.broadcast(left.array, right.array)
     if relation == "!=" and shape:
-        return Not(link(context, left, "==", right))
-    textual = equality and any(
-        _is_text(context, element) for element in (*left.array.flat, *right.array.flat)
-    )
-    sides = [_as_text(context, side) if textual else context.numbers(side) for side in (left, right)]
-    text = f"{left.text()} {relation} {right.text()}"
+        return Not(link(left, "==", right))
+    textual = equality and any(map(context.is_text, (*left.array.flat, *right.array.flat)))
+    sides = [_as_text(side) if textual else side.numbers() for side in (left, right)]
+    text = f"{left.text} {relation} {right.text}"
     parts: list[Formula] = []
-    for index, (a, b) in zip(np.ndindex(shape), np.broadcast(*sides)) if shape else [((), _items(sides))]:
-        slots = signal_of(a), signal_of(b)
+    for index, (a, b) in zip(np.ndindex(shape) if shape else [()], np.broadcast(*sides)):
         exact = textual
-        if equality and slots[0] is not None and slots[1] is not None:
-            context.equated.append((slots[0], slots[1]))
-            if slots[0] in context.boolean_signals:
-                context.signal_types |= {slots[0]: "boolean", slots[1]: "boolean"}
-                exact = True
+        if equality and (slot := signal_of(a)) is not None and (other_slot := signal_of(b)) is not None:
+            context.equated.append((slot, other_slot))
+            exact |= slot in context.signal_types
         element = [f"element {', '.join(map(str, index))}"] if index else []
-        compare = context.compare(a, relation, b, text, span, *element)
+        compare = Compare(a, relation, b, context.label(text, *element), both.span)
         parts.append(Exact(compare) if exact else compare)
-    return join(And, parts) if parts else TRUE
+    return join(And, parts)
 
 
-def _items(arrays: list[np.ndarray]) -> tuple[Any, ...]:
-    return tuple(array.item() for array in arrays)
-
-
-def _is_text(context: Context, element: Any) -> bool:
-    return isinstance(element, str) or signal_of(element) in context.text_signals
-
-
-def _as_text(context: Context, side: Value) -> np.ndarray:
+def _as_text(side: Value) -> Array:
     """A text is its place in the mission's list of texts, and a signal compared with one holds text."""
+    texts = side.context.texts
 
     def convert(element: Any) -> Expr:
         if isinstance(element, str):
-            return const(context.texts.setdefault(element, len(context.texts)))
+            return const(texts.setdefault(element, len(texts)))
         if (slot := signal_of(element)) is None:
             raise mistakes.wrong_type(side.span, "text or a signal", type_of(element))
-        context.signal_types[slot] = "text"
+        side.context.used_as[slot] = "text"
         return element
 
-    return context.each(convert, side.span, side.array)
+    return side.each(convert, side.array)
+
+
+def signal_types(context: Context, signals: Iterable[Signal]) -> dict[int, Any]:
+    """The slots that hold text or truths: those used so, and all that share a signal or an `==` with one."""
+    neighbours = defaultdict(list)
+    siblings = [(s.offset, slot) for s in signals for slot in range(s.offset + 1, s.slots.stop)]
+    for a, b in context.equated + siblings if context.used_as else []:
+        neighbours[a].append(b)
+        neighbours[b].append(a)
+    types: dict[int, Any] = {}
+    for kind in ("text", "boolean"):
+        stack = [slot for slot, use in context.used_as.items() if use == kind]
+        while stack:
+            types.setdefault(slot := stack.pop(), kind)
+            stack += neighbours.pop(slot, [])
+    return types

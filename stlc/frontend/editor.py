@@ -26,7 +26,7 @@ def name_at(analysis: Analysis, offset: int) -> Node | None:
 
 
 def declaration(analysis: Analysis, name: Node) -> Node | None:
-    declares = name in analysis.values or name in analysis.names.statements
+    declares = name in analysis.evaluator.bound or name in analysis.names.statements
     return name if declares else analysis.names.targets.get(name)
 
 
@@ -45,9 +45,9 @@ def hover(analysis: Analysis, offset: int) -> tuple[Span, str] | None:
 def _meaning(analysis: Analysis, target: Node) -> str:
     if target in analysis.names.sizes:
         return "a function"
-    if target not in analysis.values:
+    if target not in analysis.evaluator.bound:
         return ""
-    array = analysis.values[target].array
+    array = analysis.evaluator.bound[target].array
     return mistakes.describe(array.shape) if array.shape else type_of(array.item())
 
 

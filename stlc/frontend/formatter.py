@@ -12,6 +12,7 @@ from lark import Token
 
 from stlc.errors import MissionError, Source, StlcError
 from stlc.frontend.parser import Parsed, parse
+from stlc.frontend.sizes import uncollected
 from stlc.frontend.syntax import Node, descendants, span_of
 
 WIDTH = 110
@@ -23,6 +24,7 @@ _BRACKETED = ("group", "array", "comprehension", "call")
 Item = Node | Token
 
 
+@uncollected()
 def format_source(source: Source) -> str:
     """The formatted text. Raises `MissionError` for a syntax error; other errors do not matter here."""
     parsed = parse(source.text)

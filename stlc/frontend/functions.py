@@ -1,8 +1,8 @@
-"""The built-in functions. Each public entry of `OPERATORS` is one too."""
+"""The built-in functions. Each is one function under `@builtin`, or a public entry of `OPERATORS`."""
 
 import inspect
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
@@ -11,40 +11,47 @@ import numpy as np
 
 from stlc.frontend import geometry, mistakes
 from stlc.frontend.traits import Trait
-from stlc.frontend.values import Array, Context, Value, constants, join, signal_of, type_of
+from stlc.frontend.values import Array, Value, boxed, join, shape_of, signal_of
 from stlc.ir import semantics
 from stlc.ir.expr import ZERO, Expr, apply, const, dot, node, total
-from stlc.ir.formula import FALSE, TRUE, And, Exact, Formula, Not, Or, Previous
+from stlc.ir.formula import FALSE, And, Compare, Exact, Formula, Not, Or, Previous
 from stlc.ir.operators import OPERATORS
+
+Terms = Value | list[Value]  # the elements of one array, or the turns of `e for i in …`
 
 
 @dataclass(frozen=True)
 class Function:
-    lower: Callable[..., Any]  # (context, the call, *arguments) -> an array, or one element
+    lower: Callable[..., Any]  # (the call, *arguments) -> an array, or one element
     counts: tuple[int, float]  # the fewest and the most arguments
     signature: str
     summary: str
+    takes_for: bool = False
+    over_samples: bool = False  # reads its argument at every sample, even in a cost
 
 
 FUNCTIONS: dict[str, Function] = {}
-# What these do with `for`, or with several arguments: the operator, and its result for nothing.
-_FOLDS = {"sum": ("add", 0.0), "min": ("min", math.inf), "max": ("max", -math.inf)}
-REDUCTIONS = (*_FOLDS, "all", "any")
 
 
-def builtin(lower: Callable[..., Any]) -> Callable[..., Any]:
-    """Offer a function to missions under its own name, with its own parameters and docstring."""
+def builtin(lower: Any = None, *, over_samples: bool = False) -> Any:
+    """Offer a function to missions under its own name, with its own parameters and docstring.
+
+    It takes `for` if its first argument is annotated as `Terms`.
+    """
+    if lower is None:
+        return partial(builtin, over_samples=over_samples)
     name = lower.__name__.strip("_")
-    parameters = list(inspect.signature(lower).parameters.values())[2:]
-    required = sum(p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in parameters)
-    most = math.inf if parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL else len(parameters)
-    names = ", ".join("…" if p.kind is p.VAR_POSITIONAL else p.name for p in parameters)
-    FUNCTIONS[name] = Function(lower, (required, most), f"{name}({names})", lower.__doc__ or "")
+    _, *parameters = inspect.signature(lower).parameters.values()
+    names = ["…" if p.kind is p.VAR_POSITIONAL else p.name for p in parameters]
+    fewest = sum(p.default is p.empty and p.name in names for p in parameters)
+    counts = fewest, math.inf if "…" in names else len(names)
+    signature, takes_for = f"{name}({', '.join(names)})", parameters[0].annotation is Terms
+    FUNCTIONS[name] = Function(lower, counts, signature, lower.__doc__, takes_for, over_samples)
     return lower
 
 
-def pointwise(op: str, context: Context, call: Value, *arguments: Value) -> Array:
-    return context.each(partial(apply, op), call.span, *map(context.numbers, arguments))
+def pointwise(op: str, call: Value, *arguments: Value) -> Array:
+    return call.each(partial(apply, op), *map(Value.numbers, arguments))
 
 
 for _name, _operator in OPERATORS.items():
@@ -54,68 +61,60 @@ for _name, _operator in OPERATORS.items():
         FUNCTIONS[_name] = Function(partial(pointwise, _name), _counts, _signature, "Element by element.")
 
 
-def reduction(name: str, context: Context, call: Value, terms: list[Value]) -> Any:
-    """`sum`, `min`, `max`, `all` or `any` over the terms, element by element."""
-    if name in _FOLDS:
-        op, nothing = _FOLDS[name]
-        arrays = [context.numbers(term) for term in terms] or [constants(nothing)]
-        return reduce(partial(context.each, partial(apply, op), call.span), arrays)
-    return _quantify(name, [context.formula(term) for term in terms])
+def _fold(op: str, nothing: float, call: Value, terms: Terms, *others: Value) -> Any:
+    if isinstance(terms, Value):
+        if not others:
+            call.spend(terms.array.size)
+            return reduce(partial(apply, op), list(terms.numbers().flat) or [const(nothing)])
+        terms = [terms, *others]
+    arrays = [term.numbers() for term in terms] or [boxed(const(nothing))]
+    return reduce(partial(call.each, partial(apply, op)), arrays)
 
 
-def _quantify(name: str, parts: list[Formula]) -> Formula:
-    kind, nothing = (And, TRUE) if name == "all" else (Or, FALSE)
-    return join(kind, parts) if parts else nothing
-
-
-def _fold(name: str, context: Context, call: Value, first: Value, *others: Value) -> Any:
-    if others:
-        return reduction(name, context, call, [first, *others])
-    op, nothing = _FOLDS[name]
-    context.spend(first.array.size, call.span)
-    return reduce(partial(apply, op), list(context.numbers(first).flat) or [const(nothing)])
+def _formulas(terms: Terms) -> list[Formula]:
+    return terms.formulas() if isinstance(terms, Value) else [term.formula() for term in terms]
 
 
 @builtin
-def _sum(context: Context, call: Value, array: Value) -> Any:
+def _sum(call: Value, array: Terms) -> Any:
     """The sum of all elements, or of `e for i in …`."""
-    return _fold("sum", context, call, array)
+    return _fold("add", 0, call, array)
 
 
 @builtin
-def _min(context: Context, call: Value, a: Value, *others: Value) -> Any:
+def _min(call: Value, a: Terms, *others: Value) -> Any:
     """The least element of one array; element by element for several, or for `e for i in …`."""
-    return _fold("min", context, call, a, *others)
+    return _fold("min", math.inf, call, a, *others)
 
 
 @builtin
-def _max(context: Context, call: Value, a: Value, *others: Value) -> Any:
+def _max(call: Value, a: Terms, *others: Value) -> Any:
     """The greatest element of one array; element by element for several, or for `e for i in …`."""
-    return _fold("max", context, call, a, *others)
+    return _fold("max", -math.inf, call, a, *others)
 
 
 @builtin
-def _all(context: Context, call: Value, formulas: Value) -> Formula:
+def _all(call: Value, formulas: Terms) -> Formula:
     """The `and` of `φ for i in …`."""
-    return _quantify("all", context.formulas(formulas))
+    return join(And, _formulas(formulas))
 
 
 @builtin
-def _any(context: Context, call: Value, formulas: Value) -> Formula:
+def _any(call: Value, formulas: Terms) -> Formula:
     """The `or` of `φ for i in …`."""
-    return _quantify("any", context.formulas(formulas))
+    return join(Or, _formulas(formulas))
 
 
 @builtin
-def _mod(context: Context, call: Value, a: Value, b: Value) -> Array:
+def _mod(call: Value, a: Value, b: Value) -> Array:
     """The remainder of a / b, with the sign of b."""
-    return context.each(lambda a, b: a - b * (a / b).apply("floor"), call.span, *map(context.numbers, (a, b)))
+    return call.each(lambda a, b: a - b * (a / b).apply("floor"), a.numbers(), b.numbers())
 
 
 @builtin
-def _clip(context: Context, call: Value, x: Value, low: Value, high: Value) -> Array:
+def _clip(call: Value, x: Value, low: Value, high: Value) -> Array:
     """x, kept between low and high."""
-    return context.each(_clipped, call.span, *map(context.numbers, (x, low, high)))
+    return call.each(_clipped, x.numbers(), low.numbers(), high.numbers())
 
 
 def _clipped(x: Expr, low: Expr | float, high: Expr | float) -> Expr:
@@ -123,195 +122,187 @@ def _clipped(x: Expr, low: Expr | float, high: Expr | float) -> Expr:
 
 
 @builtin
-def _norm(context: Context, call: Value, x: Value) -> Expr:
+def _norm(call: Value, x: Value) -> Expr:
     """The Euclidean length, over all elements."""
-    elements = list(context.numbers(x).flat)
-    context.spend(len(elements), call.span)
+    elements = list(x.numbers().flat)
+    call.spend(len(elements))
     return elements[0].apply("abs") if len(elements) == 1 else dot(elements, elements).apply("sqrt")
 
 
-def matrix_product(context: Context, call: Value, a: Value, b: Value) -> Any:
-    left, right = context.numbers(a), context.numbers(b)
+def matrix_product(call: Value, a: Value, b: Value) -> Any:
+    left, right = a.numbers(), b.numbers()
     for side in (a, b):
         if side.array.ndim not in (1, 2):
-            raise mistakes.wrong_shape(side.span, "a vector or a matrix", side.array.shape)
-    if left.shape[-1] != right.shape[0]:
-        raise mistakes.shapes_differ(call.span, left.shape, right.shape)
-    shape = left.shape[:-1] + right.shape[1:]
-    context.spend(math.prod(shape) * max(1, len(right)), call.span)
+            raise side.wrong_shape("a vector or a matrix")
+    if a.shape[-1] != b.shape[0]:
+        raise mistakes.shapes_differ(call.span, a.shape, b.shape)
+    shape = a.shape[:-1] + b.shape[1:]
+    call.spend(math.prod(shape) * max(1, len(right)))
     with np.errstate(all="ignore"):
         return left @ right if len(right) else np.full(shape, ZERO)
 
 
 @builtin
-def _dot(context: Context, call: Value, a: Value, b: Value) -> Any:
+def _dot(call: Value, a: Value, b: Value) -> Any:
     """The inner product of two vectors; `a @ b` for matrices."""
-    if not a.array.shape and not b.array.shape:
-        return pointwise("mul", context, call, a, b)
-    return matrix_product(context, call, a, b)
+    return matrix_product(call, a, b) if a.shape or b.shape else pointwise("mul", call, a, b)
 
 
 @builtin
-def _cross(context: Context, call: Value, a: Value, b: Value) -> Any:
+def _cross(call: Value, a: Value, b: Value) -> Any:
     """The cross product: a vector in three dimensions, a number in two."""
-    left, right = context.numbers(a), context.numbers(b)
-    if left.shape not in ((2,), (3,)):
-        raise mistakes.wrong_shape(a.span, "a vector of 2 or 3 numbers", left.shape)
-    if left.shape != right.shape:
-        raise mistakes.shapes_differ(call.span, left.shape, right.shape)
+    left, right = a.numbers(), b.numbers()
+    if a.shape not in ((2,), (3,)):
+        raise a.wrong_shape("a vector of 2 or 3 numbers")
+    if a.shape != b.shape:
+        raise mistakes.shapes_differ(call.span, a.shape, b.shape)
     if len(left) == 2:
         return geometry.cross(left, right)
-    return np.array([geometry.cross(left[pair], right[pair]) for pair in ([1, 2], [2, 0], [0, 1])])
+    return [geometry.cross(left[pair], right[pair]) for pair in ([1, 2], [2, 0], [0, 1])]
 
 
 @builtin
-def _transpose(context: Context, call: Value, matrix: Value) -> Array:
+def _transpose(call: Value, matrix: Value) -> Array:
     """Rows become columns."""
     return matrix.array.T
 
 
 @builtin
-def _len(context: Context, call: Value, array: Value) -> Expr:
+def _len(call: Value, array: Value) -> Expr:
     """The number of rows."""
-    if not array.array.shape:
-        raise mistakes.wrong_shape(array.span, "an array", ())
+    if not array.shape:
+        raise array.wrong_shape("an array")
     return const(len(array.array))
 
 
-def range_of(context: Context, *bounds: Value) -> range:
-    numbers = [context.whole(bound, "a bound of `range`") for bound in bounds]
-    start, stop = numbers if len(numbers) == 2 else (0, numbers[0])
-    context.spend(max(0, stop - start), bounds[-1].span)
-    return range(start, stop)
+def range_of(*bounds: Value) -> range:
+    numbers = range(*[bound.whole("a bound of `range`") for bound in bounds])
+    bounds[-1].spend(max(0, numbers.stop - numbers.start))  # `len` overflows
+    return numbers
 
 
 @builtin
-def _range(context: Context, call: Value, a: Value, b: Value | None = None) -> Array:
+def _range(call: Value, a: Value, b: Value | None = None) -> list[Expr]:
     """The whole numbers from 0 up to a, or from a up to b. The end is left out."""
-    return constants(np.array(range_of(context, *filter(None, (a, b))), dtype=float))
+    return list(map(const, range_of(a, b) if b else range_of(a)))
 
 
 @builtin
-def _zeros(context: Context, call: Value, n: Value, m: Value | None = None) -> Array:
+def _zeros(call: Value, n: Value, m: Value | None = None) -> Array:
     """A vector of n zeros, or a matrix of n by m."""
-    shape = context.shape([n, m] if m else [n], least=0)
-    context.spend(math.prod(shape), call.span)
+    shape = shape_of([n, m] if m else [n], least=0)
+    call.spend(math.prod(shape))
     return np.full(shape, ZERO)
 
 
 @builtin
-def _interp(context: Context, call: Value, x: Value, xs: Value, ys: Value) -> Array:
+def _interp(call: Value, x: Value, xs: Value, ys: Value) -> Array:
     """Straight lines through the points (xs, ys), and constant outside them."""
-    knots, heights = context.numbers(xs), context.numbers(ys)
+    knots, heights = xs.numbers(), ys.numbers()
     if knots.ndim != 1 or not knots.size:
-        raise mistakes.wrong_shape(xs.span, "a vector of one or more numbers", knots.shape)
-    if heights.shape[:1] != knots.shape:
-        raise mistakes.shapes_differ(ys.span, heights.shape, knots.shape)
-    if (np.diff(context.constant(xs, "the `xs` of `interp`")) <= 0).any():
+        raise xs.wrong_shape("a vector of one or more numbers")
+    if ys.shape[:1] != xs.shape:
+        raise mistakes.shapes_differ(ys.span, ys.shape, xs.shape)
+    if (np.diff(xs.constant("the `xs` of `interp`")) <= 0).any():
         raise mistakes.bad_value(xs.span, "the `xs` of `interp`", "strictly rising")
-    context.spend(x.array.size * heights.size, call.span)
+    call.spend(x.array.size * heights.size)
 
-    def line(x: Expr, column: tuple[int, ...]) -> Expr:
-        y = [row[column] if column else row for row in heights]
+    def line(x: Expr, y: Array) -> Expr:
         ramps = (_clipped((x - a) / (b - a), 0, 1) for a, b in zip(knots, knots[1:]))
         return total([y[0], *(ramp * (high - low) for ramp, low, high in zip(ramps, y, y[1:]))])
 
-    points = [line(at, column) for at in context.numbers(x).flat for column in np.ndindex(heights.shape[1:])]
-    return np.array(points, dtype=object).reshape(x.array.shape + heights.shape[1:])
+    points = [line(at, column) for at in x.numbers().flat for column in heights.reshape(len(knots), -1).T]
+    return boxed(points).reshape(x.shape + ys.shape[1:])
 
 
 @builtin
-def _inside(context: Context, call: Value, point: Value, vertices: Value) -> Formula:
+def _inside(call: Value, point: Value, vertices: Value) -> Formula:
     """Holds inside a simple polygon. Its robustness is the signed distance to the boundary."""
-    if context.numbers(point).shape != (2,):
-        raise mistakes.wrong_shape(point.span, "a point of 2 numbers", point.array.shape)
-    corners = context.numbers(vertices)
+    if point.numbers().shape != (2,):
+        raise point.wrong_shape("a point of 2 numbers")
+    corners = vertices.numbers()
     if corners.shape[1:] != (2,) or len(corners) < 3:
-        raise mistakes.wrong_shape(vertices.span, "3 or more vertices of 2 numbers each", corners.shape)
-    context.spend(40 * len(corners), call.span)
+        raise vertices.wrong_shape("3 or more vertices of 2 numbers each")
+    call.spend(40 * len(corners))
     with np.errstate(all="ignore"):
-        if context.known(corners) is not None and not geometry.is_simple(
-            context.constant(vertices, "a vertex")
-        ):
+        if not vertices.traits and not geometry.is_simple(vertices.constant("a vertex")):
             advice = "list the vertices in order round the boundary"
             raise mistakes.bad_value(vertices.span, "the polygon", "simple, with some area", advice)
         distance = geometry.signed_distance(point.array, corners)
-    return context.compare(distance, ">=", ZERO, call.text(), call.span)
+    return Compare(distance, ">=", ZERO, call.context.label(call.text), call.span)
 
 
 @builtin
-def _if(context: Context, call: Value, condition: Value, a: Value, b: Value) -> Any:
+def _if(call: Value, condition: Value, a: Value, b: Value) -> Any:
     """a where the condition holds, and b elsewhere."""
-    test = context.formula(condition)
-    context.forbid(Trait.TEMPORAL, [test], condition.span, "the condition of `if`")
-    if any(type_of(element) == "a formula" for element in (*a.array.flat, *b.array.flat)):
-        return Or((And((Exact(test), context.formula(a))), And((Not(Exact(test)), context.formula(b)))))
-    return context.each(partial(semantics.choose, test), call.span, context.numbers(a), context.numbers(b))
+    test = condition.formula()
+    condition.forbid(Trait.TEMPORAL, "the condition of `if`")
+    if a.has_formula or b.has_formula:
+        return Or((And((Exact(test), a.formula())), And((Not(Exact(test)), b.formula()))))
+    return call.each(partial(semantics.choose, test), a.numbers(), b.numbers())
 
 
 @builtin
-def _exact(context: Context, call: Value, formula: Value) -> Formula:
+def _exact(call: Value, formula: Value) -> Formula:
     """+inf where the formula is true and -inf where it is false. For guards."""
-    return Exact(context.formula(formula))
+    return Exact(formula.formula())
 
 
 @builtin
-def _rise(context: Context, call: Value, formula: Value) -> Formula:
+def _rise(call: Value, formula: Value) -> Formula:
     """Holds where the formula holds, and did not one sample earlier."""
-    body = context.formula(formula)
+    body = formula.formula()
     return And((body, Previous(Not(body))))
 
 
 @builtin
-def _fall(context: Context, call: Value, formula: Value) -> Formula:
+def _fall(call: Value, formula: Value) -> Formula:
     """Holds where the formula does not hold, and did one sample earlier."""
-    body = context.formula(formula)
+    body = formula.formula()
     return And((Not(body), Previous(body)))
 
 
 @builtin
-def _prev(context: Context, call: Value, e: Value) -> Any:
+def _prev(call: Value, e: Value) -> Any:
     """e one sample earlier, and e itself at the first sample."""
-    if any(type_of(element) == "a formula" for element in e.array.flat):
-        body = context.formula(e)
+    if e.has_formula:
+        body = e.formula()
         return Or((Previous(body), And((Previous(FALSE, initially=True), body))))
-    if not all(signal_of(element) is not None for element in e.array.flat):
-        context.forbid(Trait.WHOLE_PLAN, context.numbers(e).flat, e.span, "`prev`")
-    return context.each(lambda x: semantics.prev(x) if context.traits.of([x]) else x, call.span, e.array)
+    if None in map(signal_of, e.array.flat):  # signals may hold text
+        e.numbers()
+    e.forbid(Trait.WHOLE_PLAN, "`prev`")
+    return call.each(lambda x: semantics.prev(x) if call.context.traits.of([x]) else x, e.array)
 
 
-@builtin
-def _rho(context: Context, call: Value, formula: Value) -> Expr:
+@builtin(over_samples=True)
+def _rho(call: Value, formula: Value) -> Expr:
     """The formula's robustness, as a number."""
-    body = context.formula(formula)
-    traits = context.traits.of([body])
-    if Trait.TEMPORAL in traits or (context.in_cost and traits & Trait.VARYING):
-        context.forbid(Trait.WHOLE_PLAN, [body], formula.span, "`rho`")
+    body, traits = formula.formula(), formula.traits
+    if Trait.TEMPORAL in traits or (call.context.in_cost and traits & Trait.VARYING):
+        formula.forbid(Trait.WHOLE_PLAN, "`rho`")
         return node("rho", data=body)
     return semantics.rho(body)
 
 
-def _over_plan(name: str, context: Context, argument: Value, terms: Iterable[Expr | Formula]) -> None:
-    context.forbid(Trait.WHOLE_PLAN, terms, argument.span, f"`{name}`")
-
-
-@builtin
-def _integral(context: Context, call: Value, e: Value) -> Array:
+@builtin(over_samples=True)
+def _integral(call: Value, e: Value) -> Array:
     """The step times the sum of e over every sample but the last."""
-    _over_plan("integral", context, e, context.numbers(e).flat)
-    return context.each(semantics.integral, call.span, e.array)
+    terms = e.numbers()
+    e.forbid(Trait.WHOLE_PLAN, "`integral`")
+    return call.each(semantics.integral, terms)
 
 
-@builtin
-def _final(context: Context, call: Value, e: Value) -> Array:
+@builtin(over_samples=True)
+def _final(call: Value, e: Value) -> Array:
     """e at the last sample."""
-    _over_plan("final", context, e, context.numbers(e).flat)
-    return context.each(semantics.final, call.span, e.array)
+    terms = e.numbers()
+    e.forbid(Trait.WHOLE_PLAN, "`final`")
+    return call.each(semantics.final, terms)
 
 
-@builtin
-def _time_to(context: Context, call: Value, formula: Value) -> Expr:
+@builtin(over_samples=True)
+def _time_to(call: Value, formula: Value) -> Expr:
     """The first time at which the formula's robustness reaches the margin."""
-    body = context.formula(formula)
-    _over_plan("time_to", context, formula, [body])
+    body = formula.formula()
+    formula.forbid(Trait.WHOLE_PLAN, "`time_to`")
     return semantics.time_to(body)

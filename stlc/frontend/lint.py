@@ -3,47 +3,51 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import islice
 
 from stlc.errors import Diagnostic, Span
 from stlc.frontend import mistakes
 from stlc.frontend.analysis import Analysis
 from stlc.frontend.rules import RULES, Subject
-from stlc.frontend.syntax import MAX_DIAGNOSTICS, span_of
+from stlc.frontend.sizes import MAX_DIAGNOSTICS, uncollected
+from stlc.frontend.syntax import span_of
 
 _IGNORE = re.compile(r"#\s*stlc:\s*ignore\b(?:\s*\[([^\]]*)\])?")
 
 
+@uncollected()
 def lint(analysis: Analysis) -> list[Diagnostic]:
     if analysis.errors:
-        return list(analysis.errors)
-    source, subject = analysis.problem.source, Subject(analysis, analysis.problem)
-    starts = [statement.span.start for statement in analysis.parsed.statements]
-    found: dict[tuple[Span, str], Diagnostic] = {}
+        return analysis.errors
+    source, statements = analysis.problem.source, analysis.parsed.statements
+    requests = dict(_requests(analysis))
+
+    def statement_at(offset: int) -> int:
+        return bisect_right(statements, offset, key=lambda statement: statement.span.start) - 1
+
+    # A comment covers the statements on its line whole, so that `fmt` may wrap them.
     silenced: set[tuple[int, str]] = set()
-    for comment, code in _requests(analysis):
-        if code not in RULES:
-            message = f"`{code}` is not the code of a warning"
-            advice = mistakes.suggest(code, RULES)
-            found[comment, code] = Diagnostic("unknown-rule", message, source, comment, advice, "warning")
-        silenced |= {(index, code) for index in _statements_at(analysis, starts, comment)}
+    for comment, codes in requests.items():
+        line_start, index = source.text.rfind("\n", 0, comment.start), statement_at(comment.start)
+        while index >= 0 and statements[index].span.end > line_start:
+            silenced |= {(index, code) for code in RULES if code in codes}
+            index -= 1
+
+    found: dict[tuple[Span, str], Diagnostic] = {}
+    unknown = ((comment, code) for comment, codes in requests.items() for code in codes if code not in RULES)
+    for comment, code in islice(unknown, MAX_DIAGNOSTICS):
+        message, advice = f"`{code}` is not the code of a warning", mistakes.suggest(code, RULES)
+        found[comment, code] = Diagnostic("unknown-rule", message, source, comment, advice, "warning")
+    subject = Subject(analysis)
     for code, check in RULES.items():
         for span, message, advice in check(subject):
-            if (bisect_right(starts, span.start) - 1, code) not in silenced:
+            if (statement_at(span.start), code) not in silenced:
                 found.setdefault((span, code), Diagnostic(code, message, source, span, advice, "warning"))
     return sorted(found.values(), key=lambda warning: warning.span.start)[:MAX_DIAGNOSTICS]
 
 
-def _requests(analysis: Analysis) -> Iterator[tuple[Span, str]]:
+def _requests(analysis: Analysis) -> Iterator[tuple[Span, dict[str, None]]]:
+    """Each comment that silences warnings, and their codes in order."""
     for comment in analysis.parsed.comments:
         if request := _IGNORE.search(comment):
-            for code in re.findall(r"[^\s,]+", request[1]) if request[1] else RULES:
-                yield span_of(comment), code
-
-
-def _statements_at(analysis: Analysis, starts: list[int], comment: Span) -> Iterator[int]:
-    """The statements on a comment's line. It covers them whole, so that `fmt` may wrap them."""
-    line_start = analysis.problem.source.text.rfind("\n", 0, comment.start)
-    index = bisect_right(starts, comment.start) - 1
-    while index >= 0 and analysis.parsed.statements[index].span.end > line_start:
-        yield index
-        index -= 1
+            yield span_of(comment), dict.fromkeys(re.findall(r"[^\s,]+", request[1]) if request[1] else RULES)

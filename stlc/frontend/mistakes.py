@@ -1,10 +1,14 @@
 """Every error that a mission can have, each with one constructor. Codes are stable."""
 
+import math
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from lark import Token
+
 from stlc.errors import Diagnostic, Source, Span
-from stlc.frontend.syntax import MAX_AXES, MAX_DIAGNOSTICS, MAX_NESTING, MAX_NODES, MAX_STEPS
+from stlc.frontend.sizes import MAX_AXES, MAX_DIAGNOSTICS, MAX_NESTING, MAX_NODES, MAX_STEPS
+from stlc.frontend.syntax import Node, span_of
 
 Shape = tuple[int, ...]
 
@@ -33,6 +37,10 @@ def nearest(word: str, options: Iterable[str], cutoff: float = 0.6) -> str | Non
 def suggest(word: str, options: Iterable[str]) -> str | None:
     found = nearest(word, options)
     return found and f"did you mean `{found}`?"
+
+
+def listed(items: list[str], last_word: str) -> str:
+    return f" {last_word} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def describe(shape: Shape) -> str:
@@ -79,31 +87,29 @@ def too_many_steps(span: Span, steps: float) -> Mistake:
 # Syntax
 
 
-def unexpected(span: Span, found: str, expected: str, advice: str | None) -> Mistake:
-    return Mistake("syntax", span, f"expected {expected}, found `{found[:40]}`", advice)
+def unexpected(found: Token, expected: str, advice: str | None) -> Mistake:
+    return Mistake("syntax", span_of(found), f"expected {expected}, found `{found[:40]}`", advice)
 
 
-def cut_short(span: Span, last: str, expected: str) -> Mistake:
-    return Mistake("syntax", span, f"expected {expected} after `{last[:40]}`")
+def cut_short(last: Token, expected: str) -> Mistake:
+    return Mistake("syntax", span_of(last), f"expected {expected} after `{last[:40]}`")
 
 
-def unclosed(span: Span, opener: str, closer: str) -> Mistake:
-    return Mistake("syntax", span, f"this `{opener}` is never closed", f"add `{closer}`")
+def unclosed(opener: Token, closer: str) -> Mistake:
+    return Mistake("syntax", span_of(opener), f"this `{opener}` is never closed", f"add `{closer}`")
 
 
-def not_a_statement(span: Span, found: str, keyword: str | None) -> Mistake:
+def not_a_statement(found: Token, keyword: str | None) -> Mistake:
     advice = f"did you mean `{keyword}`?" if keyword else "start with a keyword, such as `signal` or `task`"
-    if found.startswith("maxim"):
-        advice = "write `minimize -(…)`"
-    return Mistake("syntax", span, f"expected a statement, found `{found[:40]}`", advice)
+    return unexpected(found, "a statement", "write `minimize -(…)`" if found.startswith("maxim") else advice)
 
 
-def misspelt_operator(span: Span, found: str, word: str) -> Mistake:
-    return Mistake("syntax", span, f"`{found}` is not an operator", f"did you mean `{word}`?")
+def misspelt_operator(found: Token, word: str) -> Mistake:
+    return Mistake("syntax", span_of(found), f"`{found}` is not an operator", f"did you mean `{word}`?")
 
 
-def reserved(span: Span, word: str) -> Mistake:
-    return Mistake("reserved-word", span, f"`{word}` is a reserved word", "choose another name")
+def reserved(word: Token) -> Mistake:
+    return Mistake("reserved-word", span_of(word), f"`{word}` is a reserved word", "choose another name")
 
 
 def foreign(span: Span, found: str, ours: str) -> Mistake:
@@ -118,22 +124,20 @@ def indexed_by_time(span: Span, name: str) -> Mistake:
 # Names
 
 
-def unknown_name(span: Span, name: str, advice: str | None) -> Mistake:
-    return Mistake("unknown-name", span, f"`{name}` is not declared", advice)
+def unknown_name(name: Node, advice: str | None, complaint: str = "is not declared") -> Mistake:
+    return Mistake("unknown-name", name.span, f"`{name.word}` {complaint}", advice)
 
 
-def declared_later(span: Span, name: str, line: int) -> Mistake:
-    message = f"`{name}` is used before its declaration on line {line}"
-    return Mistake("unknown-name", span, message, "move the declaration up")
+def declared_later(name: Node, line: int) -> Mistake:
+    return unknown_name(name, "move the declaration up", f"is used before its declaration on line {line}")
 
 
-def recursive(span: Span, name: str) -> Mistake:
-    return Mistake("unknown-name", span, f"`{name}` is used in its own definition", "there is no recursion")
+def recursive(name: Node) -> Mistake:
+    return unknown_name(name, "there is no recursion", "is used in its own definition")
 
 
-def not_of_kind(span: Span, name: str, kind: str, options: Iterable[str]) -> Mistake:
-    advice = suggest(name, options) or f"declare the {kind} first"
-    return Mistake("unknown-name", span, f"`{name}` is not a {kind}", advice)
+def not_of_kind(name: Node, kind: str, suggestion: str | None) -> Mistake:
+    return unknown_name(name, suggestion or f"declare the {kind} first", f"is not a {kind}")
 
 
 def duplicate(span: Span, what: str, line: int) -> Mistake:
@@ -160,13 +164,14 @@ def not_called(span: Span, name: str) -> Mistake:
     return Mistake("type", span, f"`{name}` is a function", f"call it: `{name}(…)`")
 
 
-def wrong_count(span: Span, name: str, wanted: str, found: int) -> Mistake:
+def wrong_count(span: Span, name: str, least: int, most: float, found: int) -> Mistake:
+    wanted = f"at least {least}" if most == math.inf else " or ".join(map(str, sorted({least, most})))
     plural = "" if wanted in ("1", "at least 1") else "s"
     return Mistake("arguments", span, f"`{name}` takes {wanted} argument{plural}, not {found}")
 
 
-def stray_generator(span: Span, name: str) -> Mistake:
-    message = f"`{name}` does not take `for`: only `sum`, `min`, `max`, `all` and `any` do"
+def stray_generator(span: Span, name: str, others: Iterable[str]) -> Mistake:
+    message = f"`{name}` does not take `for`: only {listed([f'`{other}`' for other in others], 'and')} do"
     return Mistake("arguments", span, message, "make an array with `[… for … in …]`")
 
 

@@ -1,6 +1,5 @@
 """Finds the declaration that each name refers to, before anything is evaluated."""
 
-import math
 from collections import ChainMap
 from collections.abc import Iterable, Sequence
 
@@ -8,20 +7,12 @@ from lark import Token
 
 from stlc.errors import Source
 from stlc.frontend import mistakes
-from stlc.frontend.functions import FUNCTIONS, REDUCTIONS
+from stlc.frontend.functions import FUNCTIONS
 from stlc.frontend.mistakes import Mistake
 from stlc.frontend.settings import CHOICES
+from stlc.frontend.sizes import MAX_NODES
 from stlc.frontend.slips import FOREIGN_WORDS
-from stlc.frontend.syntax import (
-    DECLARATIONS,
-    MAX_NODES,
-    ONE_OFF,
-    STATEMENTS,
-    TEMPORAL,
-    Node,
-    descendants,
-    tokens_of,
-)
+from stlc.frontend.syntax import DECLARATIONS, ONE_OFF, STATEMENTS, TEMPORAL, Node, descendants, tokens_of
 
 _MAX_SUGGESTIONS = 50  # each one reads every name in the file
 
@@ -61,7 +52,7 @@ class Names:
     def _statement(self, statement: Node) -> None:
         kind, parts = statement.kind, statement.parts
         if kind in ONE_OFF:
-            self._once(f"`{kind}`", Node.of(kind, [statement.items[0]]))
+            self._once(f"`{kind}`", Node(kind, [statement.items[0]]))
         match kind:
             case "broken":
                 self._broken(list(tokens_of(statement)))
@@ -90,20 +81,17 @@ class Names:
                 for self._current in parts:
                     key, value = self._current.parts
                     self._once(f"the setting `{key.word}`", key)
-                    self._uses(*[value] * (key.word not in CHOICES))
+                    if key.word not in CHOICES:
+                        self._uses(value)
             case _:
                 self._uses(*parts)
 
     def _broken(self, tokens: list[Token]) -> None:
         self._report(None)
+        listed = tokens[0] in ("signal", "input")  # as in `signal a, b`
         for previous, token, following in zip(tokens, tokens[1:], [*tokens[2:], ""]):
             misspelt_keyword = previous is tokens[0] and previous not in STATEMENTS
-            if (
-                previous in DECLARATIONS
-                or misspelt_keyword
-                or following == "="
-                or tokens[0] in ("signal", "input")
-            ):
+            if previous in DECLARATIONS or misspelt_keyword or following == "=" or listed:
                 self._doubtful.add(token.value)
         if tokens[0] == "task":
             self._task(self._current)
@@ -147,7 +135,7 @@ class Names:
             self._once(f"the margin of `{name.word}`", name)
             self.targets[name] = (self.tasks[name.word].parts or [name])[0]
         else:
-            self._missing(name, mistakes.not_of_kind(name.span, name.word, "task", self.tasks))
+            self._missing(name, mistakes.not_of_kind(name, "task", self._suggest(name, self.tasks)))
 
     def _subject(self, name: Node, kind: str, what: str) -> None:
         """The state or predicate that an equation, a noise or a funnel is about."""
@@ -159,7 +147,7 @@ class Names:
             self._unknown(name)
         else:
             options = (known.word for known, statement in self.statements.items() if statement.kind == kind)
-            self._missing(name, mistakes.not_of_kind(name.span, name.word, kind, self._few(options)))
+            self._missing(name, mistakes.not_of_kind(name, kind, self._suggest(name, options)))
 
     def _uses(self, *nodes: Node) -> None:
         for node in nodes:
@@ -195,34 +183,34 @@ class Names:
                 self._report(mistakes.not_callable(name.span, word))
         elif call is None:
             self._missing(name, mistakes.not_called(name.span, word))
-        elif call.part("generator") and (target or word not in REDUCTIONS):
-            self._report(mistakes.stray_generator(call.span, word))
+        elif call.part("generator") and (target or not FUNCTIONS[word].takes_for):
+            others = (other for other, function in FUNCTIONS.items() if function.takes_for)
+            self._report(mistakes.stray_generator(call.span, word, others))
         else:
             least, most = (len(parameters.parts),) * 2 if parameters else FUNCTIONS[word].counts
             if not least <= len(call.parts) - 1 <= most:
-                wanted = (
-                    f"at least {least}" if most == math.inf else " or ".join(map(str, sorted({least, most})))
-                )
-                self._report(mistakes.wrong_count(call.span, word, wanted, len(call.parts) - 1))
+                self._report(mistakes.wrong_count(call.span, word, least, most, len(call.parts) - 1))
         return None
 
     def _unknown(self, name: Node) -> None:
         word, later = name.word, self._anywhere.get(name.word)
         if later is self._current:
-            mistake = mistakes.recursive(name.span, word)
+            mistake = mistakes.recursive(name)
         elif later:
-            mistake = mistakes.declared_later(name.span, word, self._line(later))
+            mistake = mistakes.declared_later(name, self._line(later))
         elif word.rstrip("_") in FOREIGN_WORDS:
             mistake = mistakes.foreign(name.span, word, FOREIGN_WORDS[word.rstrip("_")])
         elif word in self.tasks:
-            mistake = mistakes.unknown_name(name.span, word, "it is a task; name its formula with `let`")
+            mistake = mistakes.unknown_name(name, "it is a task; name its formula with `let`")
         else:
-            options = self._few(name for names in (FUNCTIONS, TEMPORAL, self.scope) for name in names)
-            mistake = mistakes.unknown_name(name.span, word, mistakes.suggest(word, options))
+            options = (word for words in (FUNCTIONS, TEMPORAL, self.scope) for word in words)
+            mistake = mistakes.unknown_name(name, self._suggest(name, options))
         self._missing(name, mistake)
 
-    def _few(self, options: Iterable[str]) -> Iterable[str]:
-        return options if len(self.mistakes) < _MAX_SUGGESTIONS else ()
+    def _suggest(self, name: Node, options: Iterable[str]) -> str | None:
+        if name.word in self._doubtful or len(self.mistakes) >= _MAX_SUGGESTIONS:
+            return None
+        return mistakes.suggest(name.word, options)
 
     def _missing(self, name: Node, mistake: Mistake) -> None:
         self._report(None if name.word in self._doubtful else mistake)

@@ -2,9 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,29 +19,25 @@ from stlc.cache import keep, recall
 from stlc.errors import MissionError, Source, Span
 from stlc.frontend import mistakes, slips
 from stlc.frontend.mistakes import Mistake
-from stlc.frontend.syntax import (
-    MAX_BYTES,
-    MAX_DIAGNOSTICS,
-    MAX_NESTING,
-    STATEMENTS,
-    TEMPORAL,
-    Node,
-    span_of,
-    ungrouped,
-)
+from stlc.frontend.sizes import MAX_BYTES, MAX_DIAGNOSTICS, MAX_NESTING
+from stlc.frontend.syntax import STATEMENTS, TEMPORAL, Node, span_of, ungrouped
 
 _PACKAGED = Path(__file__).with_name("stl.lark")
 GRAMMAR = _PACKAGED if _PACKAGED.exists() else Path(__file__).parents[2] / "grammar" / "stl.lark"
-# A character that the grammar does not know becomes a token, for the parser to refuse in its place.
-_STRAY = "\nSTRAY.-1: /./\n%ignore STRAY\n"
+# Comments become tokens, for the formatter. So does a character that the grammar does not know, for the
+# parser to refuse in its place; a `\"` is one, or each would start another search for the end of a text.
+_UNPARSED = r"""unparsed: COMMENT | STRAY
+STRAY.-1: /\\["]|./"""
+_KEYWORDS = set(STATEMENTS)
 _PREFIXES = {"-", "+", "not", "!", "¬", *TEMPORAL}
+_DEEPER = {"(": 1, "[": 1, ")": -1, "]": -1}
 
 
 @dataclass(frozen=True)
 class Parsed:
-    statements: Sequence[Node] = ()
-    comments: Sequence[Token] = ()
-    mistakes: Sequence[Mistake] = ()
+    statements: list[Node]
+    comments: list[Token]
+    mistakes: list[Mistake]
 
 
 def read_source(path: str | os.PathLike[str]) -> Source:
@@ -47,74 +45,74 @@ def read_source(path: str | os.PathLike[str]) -> Source:
     with Path(path).open("rb") as file:
         data = file.read(MAX_BYTES + 1)
         size = os.fstat(file.fileno()).st_size
-    if slips.is_mesh(data, size):
-        mistake = mistakes.mesh()
-    elif len(data) > MAX_BYTES:
-        mistake = mistakes.source_too_long()
-    else:
-        try:
-            return Source(data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n"), str(path))
-        except UnicodeDecodeError as error:
-            readable = error.object[: error.start].decode()
-            source = Source(error.object.decode(errors="replace"), str(path))
-            raise MissionError(mistakes.not_utf8(Span(len(readable), len(readable) + 1)).at(source)) from None
-    raise MissionError(mistake.at(Source("", str(path))))
+    source = Source("", str(path))
+    try:
+        _check_bytes(data, size)
+        return replace(source, text=data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n"))
+    except Mistake as mistake:
+        raise MissionError(mistake.at(source)) from None
+    except UnicodeDecodeError as error:
+        readable = len(error.object[: error.start].decode())
+        source = replace(source, text=error.object.decode(errors="replace"))
+        raise MissionError(mistakes.not_utf8(Span(readable, readable + 1)).at(source)) from None
+
+
+def _check_bytes(start: bytes, size: int) -> None:
+    """Refuse a file of this size that starts so, if it is too long, or a 3D mesh in text or binary form."""
+    triangles = int.from_bytes(start[80:84], "little")
+    if size == 84 + 50 * triangles or re.match(rb"(?i)\s*solid\b[^\n\r]*\s+(facet|endsolid)\b", start[:1000]):
+        raise mistakes.mesh()
+    if len(start) > MAX_BYTES:
+        raise mistakes.source_too_long()
 
 
 def parse(text: str) -> Parsed:
     """Every statement of a file. One that does not parse gives a mistake and a "broken" node."""
     data = text[: MAX_BYTES + 1].encode(errors="replace")
-    if slips.is_mesh(data, len(data)):
-        return Parsed(mistakes=[mistakes.mesh()])
-    if len(data) > MAX_BYTES:
-        return Parsed(mistakes=[mistakes.source_too_long()])
     tokens: list[Token] = []
-    comments: list[Token] = []
-    statements: list[Node] = []
-    found: list[Mistake] = []
+    parsed = Parsed([], [], [])
     try:
+        _check_bytes(data, len(data))
         for token in _lex(text):
-            (comments if token.type == "COMMENT" else tokens).append(token)
+            (parsed.comments if token.type == "COMMENT" else tokens).append(token)
     except Mistake as mistake:
-        return Parsed(mistakes=[mistake])
+        return Parsed([], [], [mistake])
     start = 0
-    while start < len(tokens) and len(found) <= MAX_DIAGNOSTICS:
-        statement, start, slip = _statement(tokens, start)
-        statements.append(statement)
-        found += [slip] if slip else []
-    return Parsed(statements, comments, found)
+    while start < len(tokens) and len(parsed.mistakes) <= MAX_DIAGNOSTICS:
+        result, end = _statement(tokens, start)
+        if isinstance(result, Mistake):
+            parsed.mistakes.append(result)
+            result = Node("broken", tokens[start:end])
+        parsed.statements.append(result)
+        start = end
+    return parsed
 
 
 def _lex(text: str) -> Iterator[Token]:
     """The tokens. Plain cases of deep nesting stop here, before a long file is read to its end."""
     depth = prefixes = 0
-    for token in _lark().lex(text, dont_ignore=True):
-        if token.type == "SPACE":
-            continue
-        depth = 0 if token in STATEMENTS else depth + (token in ("(", "[")) - (token in (")", "]"))
+    for token in _lark().parse_interactive(text, "statement").lexer_thread.lex(None):
+        depth = 0 if token in _KEYWORDS else depth + _DEEPER.get(token, 0)
         prefixes = prefixes + 1 if token in _PREFIXES else 0
         if depth > MAX_NESTING or prefixes > MAX_NESTING + 1:
             raise mistakes.too_deep(span_of(token))
         yield token
 
 
-def _statement(tokens: list[Token], start: int) -> tuple[Node, int, Mistake | None]:
-    """The statement at `start`, where the next one starts, and what is wrong with it."""
-    end = next((i for i in range(start + 1, len(tokens)) if tokens[i] in STATEMENTS), len(tokens))
+def _statement(tokens: list[Token], start: int) -> tuple[Node | Mistake, int]:
+    """The statement at `start`, or what is wrong with it; and where the next one starts."""
+    ends = chain((i for i in range(start + 1, len(tokens)) if tokens[i] in _KEYWORDS), [len(tokens)])
+    end = next(ends)
     statement, stop, expected = _feed(tokens, start, end)
     if "$END" in expected and _opens_line(tokens, stop) and slips.may_be_keyword(tokens[stop]):
-        statement, end, _ = _feed(
-            tokens, start, stop
-        )  # a misspelt keyword leaves the statement before it whole
-    if statement is not None:
-        if (deepest := _too_deep(statement)) is None:
-            return statement, end, None
-        return Node.of("broken", [*tokens[start:end]]), end, mistakes.too_deep(deepest.span)
-    cut_short = stop == end and (end == len(tokens) or _opens_line(tokens, end))
-    while end < len(tokens) and not (tokens[end] in STATEMENTS and _opens_line(tokens, end)):
-        end += 1
-    slip = slips.explain(tokens[start:stop], [] if cut_short else tokens[stop:end], expected)
-    return Node.of("broken", [*tokens[start:end]]), end, slip
+        # A misspelt keyword leaves the statement before it whole.
+        statement, end, _ = _feed(tokens, start, stop)
+    if statement:
+        return _too_deep(statement) or statement, end
+    cut_short = stop == end and _opens_line(tokens, end)
+    while not _opens_line(tokens, end):
+        end = next(ends)
+    return slips.explain(tokens[start:stop], [] if cut_short else tokens[stop:end], expected), end
 
 
 def _feed(tokens: list[Token], start: int, end: int) -> tuple[Node | None, int, set[str]]:
@@ -136,38 +134,37 @@ def _feed(tokens: list[Token], start: int, end: int) -> tuple[Node | None, int, 
 
 
 def _opens_line(tokens: list[Token], index: int) -> bool:
-    return tokens[index].line != tokens[index - 1].line
+    return index == len(tokens) or tokens[index].line != tokens[index - 1].line
 
 
-def _too_deep(statement: Node) -> Node | None:
-    """An operator that lies inside more than `MAX_NESTING` others."""
-    level = list(statement.parts)
+def _too_deep(statement: Node) -> Mistake | None:
+    """The mistake of an operator that lies inside more than `MAX_NESTING` others."""
+    level = statement.parts
     for _ in range(MAX_NESTING + 2):
         level = [part for node in level for part in ungrouped(node).parts]
-    return level[0] if level else None
+    return mistakes.too_deep(level[0].span) if level else None
 
 
 class _Builder:
     def __default__(self, rule: str, children: list[Any], meta: Any) -> Any:
-        return Tree(rule, children) if rule.startswith("_") else Node.of(str(rule), children)
+        return Tree(rule, children) if rule.startswith("_") else Node(str(rule), children)
 
 
 @cache
 def _lark() -> Lark:
     """The parser. Its tables take longer to build than a mission to check, so they are kept on disk."""
-    grammar = GRAMMAR.read_text(encoding="utf-8") + _STRAY
+    grammar = GRAMMAR.read_text("utf-8").replace("%ignore COMMENT", _UNPARSED)
     key = lark.__version__ + grammar
     if not (tables := recall("parser", key)):
-        built = Lark(grammar, parser="lalr", lexer="basic", start="statement", keep_all_tokens=True)
+        built = Lark(
+            grammar, parser="lalr", lexer="basic", start=["statement", "unparsed"], keep_all_tokens=True
+        )
         tables = json.dumps(built.memo_serialize([TerminalDef, Rule]), default=list).encode()
         keep("parser", key, tables)
-    return _load(tables)
-
-
-def _load(tables: bytes) -> Lark:
-    def numbered(pairs: dict[str, Any]) -> dict[Any, Any]:
-        return {int(key) if key.isdigit() else key: value for key, value in pairs.items()}
-
-    data, memo = json.loads(tables, object_hook=numbered)
+    data, memo = json.loads(tables, object_hook=_with_numbered_keys)
     data["options"]["transformer"] = _Builder()
     return Lark.load({"data": data, "memo": memo})
+
+
+def _with_numbered_keys(pairs: dict[str, Any]) -> dict[Any, Any]:
+    return {int(key) if key.isdigit() else key: value for key, value in pairs.items()}

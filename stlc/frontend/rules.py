@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
 
 from stlc.errors import Span
 from stlc.frontend.analysis import Analysis
-from stlc.frontend.bounds import Bounds, Ceiling
-from stlc.frontend.syntax import Node, ungrouped
-from stlc.frontend.traits import Trait, Traits
+from stlc.frontend.bounds import Bounds
+from stlc.frontend.syntax import ungrouped
+from stlc.frontend.traits import Trait
 from stlc.ir import semantics
 from stlc.ir.expr import TIME, Expr, kinds, walk
 from stlc.ir.formula import (
@@ -29,43 +27,30 @@ from stlc.ir.formula import (
     normal_form,
     subformulas,
 )
-from stlc.ir.problem import Problem, Task
 
 Findings = Iterator[tuple[Span, str, str]]  # the place, the message and the fix
+_ONLY_FIRST = "checked at the first sample only"
 
 
-@dataclass(frozen=True)
 class Subject:
     """A mission with no errors, and what several rules need to know of it."""
 
-    analysis: Analysis
-    problem: Problem
-
-    @cached_property
-    def tasks(self) -> list[tuple[Task, Formula]]:
-        return [(task, normal_form(task.formula)) for task in self.problem.tasks]
-
-    @cached_property
-    def end(self) -> float:
-        return self.problem.steps * self.problem.dt or math.inf
-
-    @cached_property
-    def anywhere(self) -> Bounds:
-        return Bounds(self.problem.bindings)
-
-    @cached_property
-    def at_start(self) -> Bounds:
-        start = dict(zip(self.problem.x, self.problem.initial))
-        return Bounds(self.problem.bindings | start | {TIME: 0.0}, self.anywhere)
-
-    @cached_property
-    def unused(self) -> list[Node]:
-        names = self.analysis.names
+    def __init__(self, analysis: Analysis) -> None:
+        self.names, self.evaluator = analysis.names, analysis.evaluator
+        self.problem = problem = analysis.problem
+        self.tasks = [(task, normal_form(task.formula)) for task in problem.tasks]
+        self.end = problem.steps * problem.dt or math.inf
+        self.anywhere = Bounds(problem.bindings)
+        start = dict(zip(problem.x, problem.initial)) | {TIME: 0.0}
+        self.at_start = Bounds(problem.bindings | start, self.anywhere)
         funnels = {
-            statement.parts[0] for statement in self.analysis.parsed.statements if statement.kind == "funnel"
+            statement.parts[0] for statement in analysis.parsed.statements if statement.kind == "funnel"
         }
-        used = {target for use, target in names.targets.items() if use not in funnels}
-        return [name for name in names.statements if name not in used]
+        used = {target for use, target in self.names.targets.items() if use not in funnels}
+        self.unused = [name for name in self.names.statements if name not in used]
+
+    def is_temporal(self, formula: Formula) -> bool:
+        return Trait.TEMPORAL in self.evaluator.context.traits.of([formula])
 
 
 RULES: dict[str, Callable[[Subject], Findings]] = {}
@@ -78,29 +63,25 @@ def rule(check: Callable[[Subject], Findings]) -> Callable[[Subject], Findings]:
 
 @rule
 def no_temporal_operator(mission: Subject) -> Findings:
-    traits = Traits()
     for task in mission.problem.tasks:
-        if Trait.TEMPORAL not in traits.of([task.formula]):
-            message = f"`{task.name}` has no temporal operator, so it is checked at the first sample only"
+        if not mission.is_temporal(task.formula):
+            message = f"`{task.name}` has no temporal operator, so it is {_ONLY_FIRST}"
             yield task.span, message, "add `always` or `eventually`"
 
 
 @rule
 def operator_scope(mission: Subject) -> Findings:
-    traits = Traits()
     for task in mission.problem.tasks:
-        node = ungrouped(mission.analysis.names.tasks[task.name].parts[-1])
+        node = ungrouped(mission.names.tasks[task.name].parts[-1])
         if node.kind not in ("conjunction", "disjunction", "implication"):
             continue
         for first, second in zip(node.parts, node.parts[1:]):
             if first.kind != "temporal":
                 continue
-            rest = mission.analysis.operands[second]
+            rest = mission.evaluator.operands[second]
             response = node.kind == "implication" and first.word == "always" and isinstance(rest, Eventually)
-            if response or Trait.TEMPORAL not in traits.of([rest]):
-                message = (
-                    f"`{first.word}` stops at `{node.word}`, so this is checked at the first sample only"
-                )
+            if response or not mission.is_temporal(rest):
+                message = f"`{first.word}` stops at `{node.word}`, so this is {_ONLY_FIRST}"
                 yield second.span, message, f"show how far `{first.word}` reaches with round brackets"
 
 
@@ -122,28 +103,16 @@ def window_past_horizon(mission: Subject) -> Findings:
                 latest[child] = max(now, latest.get(child, 0.0))
 
 
-def _falls_short(ceiling: Ceiling, margin: float) -> bool:
-    return bool(ceiling.causes) and ceiling.value < margin and not math.isclose(ceiling.value, margin)
-
-
-def _causes(ceiling: Ceiling) -> tuple[Span, str]:
-    return ceiling.causes[0].span, f"`{' and '.join(cause.text for cause in ceiling.causes)}`"
-
-
-def _rounded(value: float) -> str:
-    return f"{value if abs(value) > math.ulp(0) else 0:.6g}"
-
-
 @rule
 def unreachable_margin(mission: Subject) -> Findings:
     for task, formula in mission.tasks:
         ceiling = mission.anywhere.ceiling(formula)
-        if _falls_short(ceiling, task.margin):
-            span, text = _causes(ceiling)
+        if ceiling.misses(task.margin):
+            span, text = ceiling.blamed
             if ceiling.value < 0:
                 yield span, f"{text} can never hold, and `{task.name}` needs it", "check its numbers"
             else:
-                message = f"{text} has a robustness of at most {_rounded(ceiling.value)}"
+                message = f"{text} has a robustness of at most {ceiling}"
                 message += f", and `{task.name}` needs a margin of {task.margin:g}"
                 yield span, message, "lower the margin, or widen the region"
 
@@ -193,12 +162,10 @@ def bad_start(mission: Subject) -> Findings:
     for what, formula, margin in demands if mission.problem.states else []:
         ceiling = mission.at_start.ceiling(formula)
         rounding = 1e-12 * (what == "a limit")
-        if _falls_short(ceiling, margin - rounding) and not _falls_short(
-            mission.anywhere.ceiling(formula), margin
-        ):
-            span, text = _causes(ceiling)
+        if ceiling.misses(margin - rounding) and not mission.anywhere.ceiling(formula).misses(margin):
+            span, text = ceiling.blamed
             harm = f"breaks {what}" if ceiling.value < 0 else f"misses the margin of {what}, {margin:g}"
-            message = f"the start already {harm}: {text} has a robustness of {_rounded(ceiling.value)} there"
+            message = f"the start already {harm}: {text} has a robustness of {ceiling} there"
             yield span, message, "move the start, or ask for this only later"
 
 
@@ -210,8 +177,8 @@ def start_outside_funnel(mission: Subject) -> Findings:
         if funnel and funnel.lower:
             ceiling = mission.at_start.ceiling(normal_form(predicate))
             lower = mission.at_start.interval(funnel.lower)[0]
-            if _falls_short(ceiling, lower):
-                message = f"`{predicate.name}` starts at a robustness of {_rounded(ceiling.value)}"
+            if ceiling.misses(lower):
+                message = f"`{predicate.name}` starts at a robustness of {ceiling}"
                 yield funnel.span, f"{message}, below its funnel's {lower:g}", "start `lower` further down"
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from stlc.frontend import mistakes
 from stlc.frontend.syntax import Node, quote, string_value
-from stlc.frontend.values import Context, Value
+from stlc.frontend.values import Value
 from stlc.ir.problem import Settings
 
 SETTINGS = tuple(field.name for field in fields(Settings))
@@ -34,19 +34,19 @@ def choice(node: Node, what: str, options: tuple[str, ...]) -> str:
     return word
 
 
-def setting(context: Context, key: Node, node: Node, evaluate: Callable[[Node], Value]) -> Any:
+def setting(key: Node, node: Node, evaluate: Callable[[Node], Value]) -> Any:
     name = choice(key, "a setting", SETTINGS)
     if name in CHOICES:
         word = choice(node, f"a value of `{name}`", CHOICES[name])
         return {"true": True, "false": False}.get(word, word)
     value, what = evaluate(node), f"`{name}`"
     if name == "penalty":
-        if value.array.shape != (2,):
-            raise mistakes.wrong_shape(node.span, "`[first, last]`", value.array.shape)
-        if (ends := context.constant(value, what)).min() < 0:
+        if value.shape != (2,):
+            raise value.wrong_shape("`[first, last]`")
+        if (ends := value.constant(what)).min() < 0:
             raise mistakes.bad_value(node.span, what, "at least 0")
         return tuple(ends.tolist())
-    number = context.whole(value, what) if name in ("iterations", "samples") else context.scalar(value, what)
+    number = value.whole(what) if name in ("iterations", "samples") else value.scalar(what)
     wanted, accepts = _RANGES.get(name, _POSITIVE)
     if not accepts(number):
         raise mistakes.bad_value(node.span, what, wanted)

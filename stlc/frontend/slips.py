@@ -1,46 +1,54 @@
 """Explains syntax errors: what was expected, and what other tools' habits look like here."""
 
-import re
 from collections.abc import Sequence
 
 from lark import Token
 
-from stlc.errors import Span
 from stlc.frontend import mistakes
 from stlc.frontend.mistakes import Mistake
-from stlc.frontend.syntax import RESERVED, STATEMENTS, TEMPORAL, span_of
+from stlc.frontend.syntax import RESERVED, STATEMENTS, TEMPORAL, span_of, spellings
 
-# Words that other tools use, and stlc's own for each.
-FOREIGN_WORDS = {
-    **dict.fromkeys(["G", "alw", "globally", "Always", "ALWAYS", "□", "◻", "☐"], "always"),
-    **dict.fromkeys(["F", "ev", "finally", "Eventually", "EVENTUALLY", "◇", "◊", "⋄", "♢"], "eventually"),
-    **dict.fromkeys(["U", "Until", "UNTIL"], "until"),
-    **{"H": "historically", "O": "once", "S": "since", "AND": "and", "OR": "or", "NOT": "not", "~": "not"},
-    **{"True": "true", "False": "false", "Inf": "inf", "∞": "inf", "π": "pi", "time": "t", "ln": "log"},
-}
-_FOREIGN_SYMBOLS = {
-    **{"&&": "and", "||": "or", "**": "^", "=>": "implies", "==>": "implies", "⇒": "implies", "~=": "!="},
-    **{"/\\": "and", "\\/": "or", "=<": "<=", "===": "==", "//": "#", "/*": "#", ":=": "=", "[]": "always"},
-    **{"<>": "eventually", "−": "-", "–": "-", "×": "*", "·": "*", "“": '"', "”": '"', "’": "'", "′": "'"},
-}
-_FOREIGN_STATEMENTS = {
-    **dict.fromkeys(["const", "constant", "parameter"], "param"),
-    **dict.fromkeys(["spec", "assert", "require", "formula", "specification"], "task"),
-    **dict.fromkeys(["var", "float", "int", "real", "output"], "signal"),
-    **{"constraint": "limit", "control": "input", "cost": "minimize", "def": "let"},
-}
+# stlc's words and symbols, and how other tools spell each.
+FOREIGN_WORDS = spellings(
+    {
+        "always": "G alw globally Always ALWAYS □ ◻ ☐",
+        "eventually": "F ev finally Eventually EVENTUALLY ◇ ◊ ⋄ ♢",
+        "until": "U Until UNTIL",
+        "historically": "H",
+        "once": "O",
+        "since": "S",
+        "and": "AND",
+        "or": "OR",
+        "not": "NOT ~",
+        "true": "True",
+        "false": "False",
+        "inf": "Inf ∞",
+        "pi": "π",
+        "t": "time",
+        "log": "ln",
+    }
+)
+_FOREIGN_SYMBOLS = spellings(
+    {"always": "[]", "eventually": "<>", "implies": "=> ==> ⇒", "and": "&& /\\", "or": "|| \\/"}
+    | {"!=": "~=", "<=": "=<", "==": "===", "=": ":=", "^": "**", "-": "− –", "*": "× ·"}
+    | {"#": "// /*", '"': "“ ”", "'": "’ ′"}
+)
+_FOREIGN_STATEMENTS = spellings(
+    {
+        "param": "const constant parameter",
+        "task": "spec assert require formula specification",
+        "signal": "var float int real output",
+        "limit": "constraint",
+        "input": "control",
+        "minimize": "cost",
+        "let": "def",
+    }
+)
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _EXPECTED = {
     **{"EQUAL": "`=`", "QUOTE": "`'`", "COMMA": "`,`", "RPAR": "`)`", "RSQB": "`]`", "LBRACE": "`{`"},
     **{"RBRACE": "`}`", "IN": "`in`", "STAR": "an operator", "$END": "the next statement"},
 }
-
-
-def is_mesh(start: bytes, size: int) -> bool:
-    """Whether a file of this size that starts so is a 3D mesh, in its text or its binary form."""
-    triangles = int.from_bytes(start[80:84], "little")
-    text = re.match(rb"\s*solid\b[^\n\r]*\s+(facet|endsolid)\b", start[:1000], re.IGNORECASE)
-    return bool(text) or size == 84 + 50 * triangles
 
 
 def may_be_keyword(token: Token) -> bool:
@@ -57,20 +65,20 @@ def explain(before: Sequence[Token], rest: Sequence[Token], expected: set[str]) 
             opened.pop()
     moved_on = not rest or (opened and opened[-1] != "{" and _starts_statement(before[-1], rest))
     if opened and moved_on:
-        return mistakes.unclosed(span_of(opened[-1]), opened[-1].value, _CLOSERS[opened[-1]])
+        return mistakes.unclosed(opened[-1], _CLOSERS[opened[-1]])
     if not rest:
-        return mistakes.cut_short(span_of(before[-1]), before[-1].value, _describe(expected))
+        return mistakes.cut_short(before[-1], _describe(expected))
     found = rest[0]
     if habit := _habit(before, rest, expected):
         return habit
     if not before:
         keyword = _FOREIGN_STATEMENTS.get(found) or mistakes.nearest(found, STATEMENTS)
-        return mistakes.not_a_statement(span_of(found), found.value, keyword)
+        return mistakes.not_a_statement(found, keyword)
     names_it = "NUMBER" not in expected or found in STATEMENTS
     if found in RESERVED and "NAME" in expected and "STAR" not in expected and names_it:
-        return mistakes.reserved(span_of(found), found.value)
+        return mistakes.reserved(found)
     advice = _advice(before, rest, expected, opened[-1] if opened else "")
-    return mistakes.unexpected(span_of(found), found.value, _describe(expected), advice)
+    return mistakes.unexpected(found, _describe(expected), advice)
 
 
 def _starts_statement(last: Token, rest: Sequence[Token]) -> bool:
@@ -84,7 +92,7 @@ def _describe(expected: set[str]) -> str:
     options = [text for kind, text in _EXPECTED.items() if kind in expected]
     options += ["a name"] if "NAME" in expected else ["`step`"] * ("STEP" in expected)
     options += ["text in double quotes"] * ("STRING" in expected)
-    return " or ".join(filter(None, [", ".join(options[:-1]), *options[-1:]]))
+    return mistakes.listed(options, "or")
 
 
 def _habit(before: Sequence[Token], rest: Sequence[Token], expected: set[str]) -> Mistake | None:
@@ -93,7 +101,7 @@ def _habit(before: Sequence[Token], rest: Sequence[Token], expected: set[str]) -
     for length in (3, 2, 1):
         for first in range(max(0, here - length + 1 - (length == 2)), here + 1):
             run = near[first : first + length]
-            text, span = "".join(run), Span(span_of(run[0]).start, span_of(run[-1]).end)
+            text, span = "".join(run), span_of(run[0], run[-1])
             if text in _FOREIGN_SYMBOLS and len(text) == span.end - span.start:
                 after_operand = text == "<>" and near[first - 1].type in ("NAME", "NUMBER", "RPAR", "RSQB")
                 return mistakes.foreign(span, text, "!=" if after_operand else _FOREIGN_SYMBOLS[text])
@@ -105,10 +113,10 @@ def _habit(before: Sequence[Token], rest: Sequence[Token], expected: set[str]) -
     for token in suspects:
         word = FOREIGN_WORDS.get(token.rstrip("_"))
         if word and (word in (*TEMPORAL, "and", "or", "not") or token.type == "STRAY"):
-            return mistakes.foreign(span_of(token), token.value, word)
+            return mistakes.foreign(span_of(token), token, word)
     for token in suspects:
         if token.type == "NAME" and (word := mistakes.nearest(token, [*TEMPORAL, "implies"], 0.8)):
-            return mistakes.misspelt_operator(span_of(token), token.value, word)
+            return mistakes.misspelt_operator(token, word)
     return None
 
 

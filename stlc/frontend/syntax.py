@@ -3,19 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 from lark import Token
 
 from stlc.errors import Span
-
-MAX_BYTES = 2**20
-MAX_NESTING = 100
-MAX_NODES = 10**6
-MAX_AXES = 16
-MAX_STEPS = 10**6
-MAX_DIAGNOSTICS = 500  # of one file
 
 DECLARATIONS = ("param", "state", "input", "signal", "let", "predicate")
 ONE_OFF = ("mission", "horizon", "dynamics", "plant", "minimize", "solver")
@@ -23,33 +15,28 @@ STATEMENTS = (*DECLARATIONS, *ONE_OFF, "limit", "noise", "task", "margin", "funn
 TEMPORAL = ("always", "eventually", "historically", "once", "until", "since")
 CONSTANTS = ("t", "pi", "inf", "true", "false")
 RESERVED = (*STATEMENTS, *TEMPORAL, *CONSTANTS, "implies", "or", "and", "not", "next", "for", "in")
-SPELLINGS = {
-    **dict.fromkeys(["->", "→"], "implies"),
-    **dict.fromkeys(["|", "∨"], "or"),
-    **dict.fromkeys(["&", "∧"], "and"),
-    **dict.fromkeys(["!", "¬"], "not"),
-    **{"≤": "<=", "≥": ">=", "≠": "!="},
-}
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+def spellings(table: dict[str, str]) -> dict[str, str]:
+    """From each of the spellings that a word has, with spaces between them, to the word."""
+    return {spelling: word for word, others in table.items() for spelling in others.split()}
+
+
+_USUAL = spellings({"implies": "-> →", "or": "| ∨", "and": "& ∧", "not": "! ¬"})
+_USUAL |= {"≤": "<=", "≥": ">=", "≠": "!="}
+
+
 class Node:
     """What one rule of the grammar matched. A statement that did not parse has the kind "broken"."""
 
-    kind: str
-    items: tuple[Node | Token, ...]
-    parts: tuple[Node, ...]  # the items that are not tokens
-    span: Span
+    __slots__ = ("items", "kind", "parts", "span", "words")
 
-    @staticmethod
-    def of(kind: str, items: list[Node | Token]) -> Node:
-        parts = tuple([item for item in items if isinstance(item, Node)])
-        return Node(kind, tuple(items), parts, Span(span_of(items[0]).start, span_of(items[-1]).end))
-
-    @property
-    def words(self) -> list[str]:
-        """Its own tokens, with operators in their usual spelling."""
-        return [SPELLINGS.get(item, item.value) for item in self.items if isinstance(item, Token)]
+    def __init__(self, kind: str, items: Sequence[Node | Token]) -> None:
+        self.kind, self.items = kind, items
+        self.parts: list[Node] = [item for item in items if isinstance(item, Node)]
+        # Its own tokens, with operators in their usual spelling.
+        self.words: list[str] = [_USUAL.get(item, item.value) for item in items if isinstance(item, Token)]
+        self.span: Span = span_of(items[0], items[-1])
 
     @property
     def word(self) -> str:
@@ -60,8 +47,12 @@ class Node:
         return next((part for part in self.parts if part.kind == kind), None)
 
 
-def span_of(item: Node | Token) -> Span:
-    return item.span if isinstance(item, Node) else Span(item.start_pos or 0, item.end_pos or 0)
+def span_of(first: Node | Token, last: Node | Token | None = None) -> Span:
+    """Where an item stands, or from there to the end of another."""
+    last = last or first
+    start = first.span.start if isinstance(first, Node) else first.start_pos
+    end = last.span.end if isinstance(last, Node) else last.end_pos
+    return Span(start or 0, end or 0)
 
 
 def descendants(root: Node) -> Iterator[Node]:

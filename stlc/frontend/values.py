@@ -5,8 +5,9 @@ an `Expr`, a `Formula` or a text.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -14,29 +15,164 @@ import numpy as np
 
 from stlc.errors import Span
 from stlc.frontend import mistakes
-from stlc.frontend.syntax import MAX_AXES, MAX_NESTING, MAX_NODES
+from stlc.frontend.mistakes import Mistake, Shape
+from stlc.frontend.sizes import MAX_AXES, MAX_NESTING, MAX_NODES
+from stlc.frontend.syntax import Node, quote
 from stlc.frontend.traits import Trait, Traits
-from stlc.ir.expr import ZERO, Expr, const, evaluate
-from stlc.ir.formula import TRUE, And, Compare, Exact, Formula, Relation, children
+from stlc.ir.expr import ZERO, Expr, evaluate
+from stlc.ir.formula import FALSE, TRUE, And, Compare, Exact, Formula, Or
 
 Array = np.ndarray
 
 
-@dataclass(frozen=True, slots=True)
+class Context:
+    """What lowering has learnt so far."""
+
+    def __init__(self, signal_types: Mapping[int, str]) -> None:
+        self.signal_types = signal_types  # "text" or "boolean" by slot, if an earlier pass has found them
+        self.used_as: dict[int, str] = {}  # the same, as the uses in this pass show
+        self.equated: list[tuple[int, int]] = []  # signals that share a type
+        self.bindings: dict[Expr, float] = {}  # of params
+        self.texts: dict[str, int] = {}
+        self.traits = Traits()
+        self.quote = cache(quote)
+        self.notes: list[str] = []  # the loop indices and arguments in force
+        self.nodes = 0
+        self.in_cost = False  # in `minimize`, outside `integral` and `final`
+
+    def spend(self, nodes: int, span: Span) -> None:
+        """Count nodes before they are built."""
+        self.nodes += nodes
+        if self.nodes > MAX_NODES:
+            raise mistakes.too_many_nodes(span)
+
+    def label(self, text: str, *details: str) -> str:
+        notes = ", ".join([*self.notes[-8:], *details])
+        return f"{text} ({notes})" if notes else text
+
+    def is_text(self, element: Any) -> bool:
+        slot = signal_of(element)
+        return isinstance(element, str) if slot is None else self.signal_types.get(slot) == "text"
+
+    def shallow(self, formula: Formula, span: Span) -> Formula:
+        if self.traits.depth(formula) > MAX_NESTING:
+            raise mistakes.too_deep(span)
+        return formula
+
+
+@dataclass(slots=True)
 class Value:
-    """An evaluated expression, and where it was written."""
+    """An evaluated expression, and where it was written. A conversion that fails points there."""
 
     array: Array
+    node: Node
     span: Span
-    text: Callable[[], str]
+    context: Context
+
+    @property
+    def shape(self) -> Shape:
+        return self.array.shape
+
+    @property
+    def text(self) -> str:
+        return self.context.quote(self.node)
+
+    @property
+    def traits(self) -> Trait:
+        return self.context.traits.of(element for element in self.array.flat if not isinstance(element, str))
+
+    @property
+    def has_formula(self) -> bool:
+        return any(isinstance(element, Formula) for element in self.array.flat)
+
+    def through(self, last: "Value") -> "Value":
+        """The place of an operation that starts with this value and ends with that one."""
+        return Value(self.array, self.node, Span(self.span.start, last.span.end), self.context)
+
+    def wrong_shape(self, wanted: str) -> Mistake:
+        return mistakes.wrong_shape(self.span, wanted, self.shape)
+
+    def forbid(self, unwanted: Trait, where: str) -> None:
+        found = self.traits & unwanted
+        if Trait.WHOLE_PLAN in found:
+            raise mistakes.whole_plan_not_allowed(self.span, where)
+        if Trait.TEMPORAL in found:
+            raise mistakes.temporal_not_allowed(self.span, where)
+
+    def numbers(self) -> Array:
+        for element in self.array.flat:
+            if not isinstance(element, Expr) or (self.context.signal_types and self.context.is_text(element)):
+                raise self._wrong_type("a number", element)
+        return self.array
+
+    def number(self) -> Expr:
+        if self.numbers().shape:
+            raise self.wrong_shape("a single number")
+        return self.array.item()
+
+    def formulas(self) -> list[Formula]:
+        return [self._as_formula(element) for element in self.array.flat]
+
+    def formula(self) -> Formula:
+        return self.context.shallow(join(And, self.formulas()), self.span)
+
+    def _as_formula(self, element: Any) -> Formula:
+        """A signal that stands as a formula is Boolean."""
+        if isinstance(element, Formula):
+            return element
+        if (slot := signal_of(element)) is None or self.context.is_text(element):
+            raise self._wrong_type("a formula", element)
+        self.context.used_as.setdefault(slot, "boolean")
+        return Exact(Compare(element, "!=", ZERO, self.context.label(self.text), self.span))
+
+    def _wrong_type(self, wanted: str, element: Any) -> Mistake:
+        found = "text" if self.context.is_text(element) else type_of(element)
+        return mistakes.wrong_type(self.span, wanted, found)
+
+    def constant(self, what: str, finite: bool = True) -> Array:
+        """Its numbers, which may depend on nothing but params."""
+        elements = list(self.numbers().flat)
+        if all(element.op == "const" for element in elements):
+            numbers = np.array([element.data for element in elements])
+        elif self.traits:
+            raise mistakes.not_constant(self.span, what)
+        else:
+            numbers = np.array(evaluate(elements, self.context.bindings), dtype=float)
+        if np.isnan(numbers).any() or (finite and np.isinf(numbers).any()):
+            raise mistakes.bad_value(self.span, what, "finite" if finite else "a number, not NaN")
+        return numbers.reshape(self.shape)
+
+    def scalar(self, what: str, finite: bool = True) -> float:
+        self.number()
+        return float(self.constant(what, finite))
+
+    def whole(self, what: str) -> int:
+        return whole(self.scalar(what), self.span, what)
+
+    def spend(self, nodes: int) -> None:
+        self.context.spend(nodes, self.span)
+
+    def broadcast(self, *arrays: Array) -> Shape:
+        """The shape that the arrays share, whose elements are paid for here."""
+        shape = arrays[0].shape
+        for array in arrays[1:]:
+            try:
+                shape = shape if array.shape == shape else np.broadcast_shapes(shape, array.shape)
+            except ValueError:
+                raise mistakes.shapes_differ(self.span, shape, array.shape) from None
+        self.spend(math.prod(shape) if shape else 0)
+        return shape
+
+    def each(self, function: Callable[..., Any], *arrays: Array) -> Array:
+        """A function of elements, applied with broadcasting."""
+        if not self.broadcast(*arrays):
+            return boxed(function(*[array.item() for array in arrays]))
+        with np.errstate(all="ignore"):
+            return np.frompyfunc(function, len(arrays), 1)(*arrays)
 
 
 def boxed(element: Any) -> Array:
-    return element if isinstance(element, np.ndarray) else np.array(element, dtype=object)
-
-
-def constants(numbers: Any) -> Array:
-    return boxed(np.frompyfunc(const, 1, 1)(numbers))
+    return np.asarray(element, dtype=object)
 
 
 def type_of(element: Any) -> str:
@@ -50,156 +186,37 @@ def signal_of(element: Any) -> int | None:
     return element.data[1] if isinstance(element, Expr) and element.kind == "signal" else None
 
 
-def join(kind: Any, parts: Iterable[Formula]) -> Formula:
+def join(kind: type[And | Or], parts: Iterable[Formula]) -> Formula:
     """One flat `And` or `Or`."""
-    nested = (children(part) if type(part) is kind else [part] for part in dict.fromkeys(parts))
-    flat = tuple(dict.fromkeys(chain.from_iterable(nested)))
+    nested = [part.parts if isinstance(part, kind) else [part] for part in dict.fromkeys(parts)]
+    flat = tuple(dict.fromkeys(chain.from_iterable(nested))) or (TRUE if kind is And else FALSE,)
     return flat[0] if len(flat) == 1 else kind(flat)
 
 
-@dataclass
-class Context:
-    """What lowering has learnt so far, and the conversions that depend on it."""
+def stack(rows: Sequence[Value]) -> Array:
+    shape = rows[0].shape if rows else ()
+    for row in rows:
+        if row.shape != shape:
+            raise mistakes.shapes_differ(row.span, row.shape, shape)
+        if len(shape) >= MAX_AXES:
+            raise mistakes.too_many_axes(row.span)
+        row.spend(row.array.size if shape else 0)
+    return np.stack([row.array for row in rows]) if rows else boxed([])
 
-    text_signals: frozenset[int] = frozenset()  # slots that an earlier pass found to hold text
-    boolean_signals: frozenset[int] = frozenset()
-    bindings: dict[Expr, float] = field(default_factory=dict)  # of params
-    signal_types: dict[int, str] = field(default_factory=dict)
-    equated: list[tuple[int, int]] = field(default_factory=list)  # signals that share a type
-    texts: dict[str, int] = field(default_factory=dict)
-    traits: Traits = field(default_factory=Traits)
-    notes: list[str] = field(default_factory=list)  # the loop indices and arguments in force
-    nodes: int = 0
-    in_cost: bool = False  # in `minimize`, outside `integral` and `final`
 
-    def spend(self, nodes: int, span: Span) -> None:
-        """Count nodes before they are built."""
-        self.nodes += nodes
-        if self.nodes > MAX_NODES:
-            raise mistakes.too_many_nodes(span)
-
-    def label(self, text: str, *details: str) -> str:
-        notes = ", ".join([*self.notes[-8:], *details])
-        return f"{text} ({notes})" if notes else text
-
-    def numbers(self, value: Value) -> Array:
-        for element in value.array.flat:
-            if not isinstance(element, Expr):
-                raise mistakes.wrong_type(value.span, "a number", type_of(element))
-            if self.text_signals and signal_of(element) in self.text_signals:
-                raise mistakes.wrong_type(value.span, "a number", "text")
-        return value.array
-
-    def number(self, value: Value) -> Expr:
-        if self.numbers(value).shape:
-            raise mistakes.wrong_shape(value.span, "a single number", value.array.shape)
-        return value.array.item()
-
-    def formulas(self, value: Value) -> list[Formula]:
-        """Each element as a formula. A signal that stands as one is Boolean."""
-        found: list[Formula] = []
-        for element in value.array.flat:
-            slot = signal_of(element)
-            if slot is not None and slot not in self.text_signals:
-                self.signal_types.setdefault(slot, "boolean")
-                found.append(Exact(self.compare(element, "!=", ZERO, value.text(), value.span)))
-            elif isinstance(element, Expr | str):
-                raise mistakes.wrong_type(
-                    value.span, "a formula", type_of(element) if slot is None else "text"
-                )
-            else:
-                found.append(element)
-        return found
-
-    def formula(self, value: Value) -> Formula:
-        parts = self.formulas(value)
-        return self.shallow(join(And, parts) if parts else TRUE, value.span)
-
-    def shallow(self, formula: Formula, span: Span) -> Formula:
-        if self.traits.depth(formula) > MAX_NESTING:
-            raise mistakes.too_deep(span)
-        return formula
-
-    def compare(
-        self, left: Expr, relation: Relation, right: Expr, text: str, span: Span, *details: str
-    ) -> Compare:
-        return Compare(left, relation, right, self.label(text, *details), span)
-
-    def forbid(self, unwanted: Trait, elements: Iterable[Expr | Formula], span: Span, where: str) -> None:
-        found = self.traits.of(elements) & unwanted
-        if Trait.WHOLE_PLAN in found:
-            raise mistakes.whole_plan_not_allowed(span, where)
-        if Trait.TEMPORAL in found:
-            raise mistakes.temporal_not_allowed(span, where)
-
-    def known(self, array: Array) -> Array | None:
-        """The numbers in an array that depends on nothing but params."""
-        elements = list(array.flat)
-        if all(element.op == "const" for element in elements):
-            return np.array([element.data for element in elements]).reshape(array.shape)
-        if self.traits.of(elements):
-            return None
-        return np.array(evaluate(elements, self.bindings), dtype=float).reshape(array.shape)
-
-    def constant(self, value: Value, what: str, finite: bool = True) -> Array:
-        numbers = self.known(self.numbers(value))
-        if numbers is None:
-            raise mistakes.not_constant(value.span, what)
-        if np.isnan(numbers).any() or (finite and np.isinf(numbers).any()):
-            raise mistakes.bad_value(value.span, what, "finite" if finite else "a number, not NaN")
-        return numbers
-
-    def scalar(self, value: Value, what: str, finite: bool = True) -> float:
-        self.number(value)
-        return float(self.constant(value, what, finite))
-
-    def whole(self, value: Value, what: str) -> int:
-        return whole(self.scalar(value, what), value.span, what)
-
-    def shape(self, sizes: Sequence[Value], least: int) -> tuple[int, ...]:
-        shape = tuple(self.whole(size, "a size") for size in sizes)
-        for axis, (size, length) in enumerate(zip(sizes, shape)):
-            if length < least:
-                raise mistakes.bad_value(size.span, "a size", f"at least {least}")
-            if length > MAX_NODES or math.prod(shape[: axis + 1]) > MAX_NODES:
-                raise mistakes.too_many_nodes(size.span)
-            check_axes(axis + 1, size.span)
-        return shape
-
-    def broadcast(self, span: Span, *arrays: Array) -> tuple[int, ...]:
-        """The shape that the arrays share, whose elements are paid for."""
-        shape = arrays[0].shape
-        for array in arrays[1:]:
-            try:
-                shape = shape if array.shape == shape else np.broadcast_shapes(shape, array.shape)
-            except ValueError:
-                raise mistakes.shapes_differ(span, shape, array.shape) from None
-        self.spend(math.prod(shape) if shape else 0, span)
-        return shape
-
-    def each(self, function: Callable[..., Any], span: Span, *arrays: Array) -> Array:
-        """A function of elements, applied with broadcasting."""
-        if not self.broadcast(span, *arrays):
-            return boxed(function(*[array.item() for array in arrays]))
-        with np.errstate(all="ignore"):
-            return np.frompyfunc(function, len(arrays), 1)(*arrays)
-
-    def stack(self, rows: Sequence[Value]) -> Array:
-        shape = rows[0].array.shape if rows else ()
-        for row in rows:
-            if row.array.shape != shape:
-                raise mistakes.shapes_differ(row.span, row.array.shape, shape)
-            check_axes(len(shape) + 1, row.span)
-            self.spend(row.array.size if shape else 0, row.span)
-        return np.stack([row.array for row in rows]) if rows else np.empty(0, dtype=object)
+def shape_of(sizes: Sequence[Value], least: int) -> Shape:
+    shape = tuple(size.whole("a size") for size in sizes)
+    for axes, (size, length) in enumerate(zip(sizes, shape), 1):
+        if length < least:
+            raise mistakes.bad_value(size.span, "a size", f"at least {least}")
+        if max(length, math.prod(shape[:axes])) > MAX_NODES:
+            raise mistakes.too_many_nodes(size.span)
+        if axes > MAX_AXES:
+            raise mistakes.too_many_axes(size.span)
+    return shape
 
 
 def whole(number: float, span: Span, what: str) -> int:
     if abs(number - round(number)) > 1e-9 * max(1, abs(number)):
         raise mistakes.not_whole(span, what, number)
     return round(number)
-
-
-def check_axes(count: int, span: Span) -> None:
-    if count > MAX_AXES:
-        raise mistakes.too_many_axes(span)

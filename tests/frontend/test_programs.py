@@ -100,4 +100,4 @@ def test_the_parser_survives_its_cache(tmp_path, monkeypatch, damage):
             damage, tables
         )
     )
-    assert parser._lark.__wrapped__().parse("signal x").kind == "signal"
+    assert parser._lark.__wrapped__().parse("signal x", "statement").kind == "signal"
