@@ -5,14 +5,11 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import click
-from click.shell_completion import CompletionItem
 
 from stlc.errors import MissionError, StlcError
 
@@ -41,38 +38,37 @@ def import_quickly(name: str) -> Any:
         gc.enable()
 
 
+class Unloaded(click.Command):
+    """Stands for a command in `--help` and in completion, and imports it when it is to run."""
+
+    def make_context(self, *args: Any, **extra: Any) -> click.Context:
+        return import_quickly(f"stlc.cli.{self.name}").command.make_context(*args, **extra)
+
+
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
-    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return import_quickly(f"stlc.cli.{name}").command if name in COMMANDS else None
-
-    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0] not in COMMANDS and not ctx.resilient_parsing:
-            from difflib import get_close_matches
-
-            for name in get_close_matches(args[0], COMMANDS, 1):
-                ctx.fail(f"No such command {args[0]!r}. Did you mean {name!r}?")
-        return super().resolve_command(ctx, args)
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
-
-    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-        names = [CompletionItem(n, help=text) for n, text in COMMANDS.items() if n.startswith(incomplete)]
-        return names + click.Command.shell_complete(self, ctx, incomplete)
-
     def invoke(self, ctx: click.Context) -> Any:
+        """Run a command, and turn what stops it into a message and an exit status."""
         _prepare_streams()
-        with _failures_reported(ctx), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: click.echo(f"warning: {message}", err=True)
-            try:
-                return super().invoke(ctx)
-            finally:
-                if not sys.stdout.closed:
-                    sys.stdout.flush()
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"warning: {message}", err=True)
+                try:
+                    return super().invoke(ctx)
+                finally:
+                    if not sys.stdout.closed:
+                        sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
+            ctx.exit(141)
+        except KeyboardInterrupt:
+            click.echo("interrupted", err=True)
+            ctx.exit(130)
+        except (StlcError, OSError, MemoryError) as error:
+            report(error)
+            ctx.exit(2)
 
 
 def _prepare_streams() -> None:
@@ -83,22 +79,6 @@ def _prepare_streams() -> None:
             setattr(sys, name, Path(os.devnull).open("w", encoding="utf-8"))  # noqa: SIM115
         elif isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
             stream.reconfigure(errors="backslashreplace")
-
-
-@contextmanager
-def _failures_reported(ctx: click.Context) -> Iterator[None]:
-    """Turn what stops a command into a message and an exit status."""
-    try:
-        yield
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
-        ctx.exit(141)
-    except KeyboardInterrupt:
-        click.echo("interrupted", err=True)
-        ctx.exit(130)
-    except (StlcError, OSError, MemoryError) as error:
-        report(error)
-        ctx.exit(2)
 
 
 def report(error: Exception) -> None:
@@ -116,7 +96,11 @@ def report(error: Exception) -> None:
     click.echo(text, err=True)
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=Commands,
+    commands=[Unloaded(name, short_help=summary) for name, summary in COMMANDS.items()],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="stlc", prog_name="stlc", message="%(prog)s %(version)s")
 def main() -> None:
     """A compiler, solver and monitor for Signal Temporal Logic.

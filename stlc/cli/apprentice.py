@@ -12,52 +12,25 @@ from typing import Any
 import click
 
 from stlc.api import load
-from stlc.cli.common import (
-    assignments,
-    json_option,
-    mission_argument,
-    range_option,
-    require_extra,
-    seed_option,
-    set_option,
-)
+from stlc.cli import common
 from stlc.files import to_json
 
 
 @click.command()
-@mission_argument
-@click.argument("demonstrations", metavar="DEMO...", nargs=-1, required=True, type=click.Path(dir_okay=False))
+@common.mission
+@click.argument("demonstrations", metavar="DEMO...", nargs=-1, required=True, type=common.FILE_NAME)
 @click.option("--env", metavar="ID", help="A Gymnasium environment, in place of the spec's dynamics.")
-@click.option(
-    "--env-option",
-    "env_options",
-    metavar="NAME=VALUE",
-    multiple=True,
-    callback=assignments,
-    help="For the environment, such as is_slippery=false.",
-)
-@range_option
-@set_option
-@seed_option
-@click.option(
-    "--target",
-    type=click.FloatRange(0, 1),
-    default=0.98,
-    metavar="RATE",
-    help="Exit with 1 under this success rate (default 0.98).",
-)
-@click.option("--cycles", type=click.IntRange(0), default=100, metavar="N", help="At most (default 100).")
-@click.option(
-    "--time-limit", type=click.FloatRange(0, min_open=True), metavar="S", help="Start no cycle after this."
-)
+@common.pairs("--env-option", "env_options", help="For the environment, such as is_slippery=false.")
+@common.ranges
+@common.params
+@common.seed
+@common.rate("--target", default=0.98, help="Exit with 1 under this success rate (default 0.98).")
+@common.count("--cycles", type=click.IntRange(0), default=100, help="At most (default 100).")
+@common.time_limit(help="Start no cycle after this.")
 @click.option("--time", metavar="COLUMN", help="The demonstrations' time column.")
-@click.option("--time-unit", type=click.Choice(["s", "ms", "us", "ns"]), help="The unit of that column.")
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Write the policy, the reward and a report here.",
-)
-@json_option
+@common.time_unit(help="The unit of that column.")
+@common.out(help="Write the policy, the reward and a report here.")
+@common.as_json
 def command(
     path: Path, demonstrations: tuple[str, ...], out: Path | None, as_json: bool, **options: Any
 ) -> None:
@@ -66,7 +39,7 @@ def command(
 
     mission = load(path)
     if options["env"]:
-        require_extra("gym", "gymnasium")
+        common.require_extra("gym", "gymnasium")
     options["env_options"] = {name: _value(text) for name, text in options["env_options"].items()}
     if out:
         out.mkdir(parents=True, exist_ok=True)  # fail before learning, not after it

@@ -1,32 +1,30 @@
 """`stlc check`: traces against a spec, or the spec on its own."""
 
 import io
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 
-from stlc.api import Mission, load
-from stlc.cli import import_quickly, report
-from stlc.cli.common import json_option, mission_argument, set_option
+from stlc.api import load
+from stlc.cli import common, import_quickly, report
 from stlc.errors import StlcError
 from stlc.files import to_json, write_whole
 from stlc.frontend.render import printable
 
-_output = click.Path(dir_okay=False, path_type=Path)
 
-
-@click.command("check")
-@mission_argument
-@click.argument("traces", metavar="[TRACE]...", nargs=-1, type=click.Path(path_type=Path))
+@click.command()
+@common.mission
+@click.argument("traces", metavar="[TRACE]...", nargs=-1, type=common.PATH)
 @click.option("--time", metavar="COLUMN", help="The time column (default: t, time or timestamp).")
-@click.option("--time-unit", type=click.Choice(["s", "ms", "us", "ns"]), help="Of the stamps (default s).")
+@common.time_unit(help="Of the stamps (default s).")
 @click.option("--merge", is_flag=True, help="The files are topics of one log.")
-@click.option("--signal", type=_output, help="Write each task's robustness at every sample, as CSV.")
-@click.option("--plot", type=_output, help="Draw the signals and robustness, as PNG, SVG or PDF.")
-@set_option
-@json_option
+@click.option("--signal", type=common.FILE, help="Write each task's robustness at every sample, as CSV.")
+@click.option("--plot", type=common.FILE, help="Draw the signals and robustness, as PNG, SVG or PDF.")
+@common.params
+@common.as_json
 def command(
     path: Path,
     traces: tuple[Path, ...],
@@ -47,7 +45,10 @@ def command(
         raise click.BadParameter("the name must end in .png, .svg or .pdf", param_hint="--plot")
     mission = load(path)
     if not sources:
-        raise SystemExit(_check_spec(mission, params, as_json))
+        found = mission.feasibility(params)
+        text = printable(f"{path}: compiles; {found}")
+        click.echo(to_json({"format": 1, "traces": [], **asdict(found)}) if as_json else text)
+        sys.exit(found.status != "satisfiable")
 
     for module in ("stlc.monitor.checking", "polars"):
         import_quickly(module)
@@ -73,15 +74,7 @@ def command(
         click.echo(to_json({"format": 1, "traces": entries}))
     elif results:
         _show(results)
-    raise SystemExit(2 if len(results) < len(sources) else any(r.verdict != "satisfied" for r in results) + 0)
-
-
-def _check_spec(mission: Mission, params: dict[str, str], as_json: bool) -> int:
-    """With no trace. Returns the exit status."""
-    found = mission.feasibility(params)
-    text = printable(f"{mission.source.path}: compiles; {found}")
-    click.echo(to_json({"format": 1, "traces": [], **asdict(found)}) if as_json else text)
-    return found.status != "satisfiable"
+    sys.exit(2 if len(results) < len(sources) else any(result.verdict != "satisfied" for result in results))
 
 
 def _check_outputs(outputs: list[Path], traces: int, inputs: list[Path]) -> None:

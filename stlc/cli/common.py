@@ -1,6 +1,7 @@
 """Options and helpers that several commands share."""
 
 from collections.abc import Iterable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import click
 from stlc.errors import missing_extra
 
 
-def assignments(ctx: click.Context, option: click.Parameter, given: Iterable[str]) -> dict[str, str]:
+def _assignments(ctx: click.Context, option: click.Parameter, given: Iterable[str]) -> dict[str, str]:
     """The callback of an option that is repeated as NAME=VALUE."""
     found: dict[str, str] = {}
     for text in given:
@@ -29,7 +30,7 @@ def _ranges(ctx: click.Context, option: click.Parameter, given: Iterable[str]) -
     from stlc.frontend.analysis import constant
 
     found = {}
-    for name, text in assignments(ctx, option, given).items():
+    for name, text in _assignments(ctx, option, given).items():
         if text.count(":") != 1:
             raise click.BadParameter(f"expected {option.metavar}, such as p=[0,0]:[5,4], not {text!r}")
         low, high = (constant(end, f"the range of `{name}`") for end in text.split(":"))
@@ -41,45 +42,38 @@ def _ranges(ctx: click.Context, option: click.Parameter, given: Iterable[str]) -
     return found
 
 
-mission_argument = click.argument("path", metavar="MISSION", type=click.Path(dir_okay=False, path_type=Path))
-paths_argument = click.argument(
-    "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path)
-)
-set_option = click.option(
-    "--set",
-    "params",
-    metavar="NAME=VALUE",
-    multiple=True,
-    callback=assignments,
-    help="Replace a param's value.",
-)
-json_option = click.option(
-    "--json", "as_json", is_flag=True, help="Print one JSON document and nothing else."
-)
-seed_option = click.option(
-    "--seed", type=click.IntRange(0, 2**63 - 1), default=0, metavar="N", help="The random seed (default 0)."
-)
-threads_option = click.option(
-    "--threads", type=click.IntRange(1), metavar="N", help="By default, one for each core."
-)
-data_option = click.option(
-    "--data", type=click.Path(dir_okay=False), help="A trace with the mission's signals."
-)
-range_option = click.option(
+FILE = click.Path(dir_okay=False, path_type=Path)
+FILE_NAME = click.Path(dir_okay=False)
+PATH = click.Path(path_type=Path)
+
+# Kinds of option, to which each command gives a name or a help of its own.
+count = partial(click.option, type=click.IntRange(1), metavar="N")
+rate = partial(click.option, type=click.FloatRange(0, 1), metavar="RATE")
+pairs = partial(click.option, metavar="NAME=VALUE", multiple=True, callback=_assignments)
+time_limit = partial(click.option, "--time-limit", type=click.FloatRange(0, min_open=True), metavar="S")
+time_unit = partial(click.option, "--time-unit", type=click.Choice(["s", "ms", "us", "ns"]))
+out = partial(click.option, "--out", type=click.Path(file_okay=False, path_type=Path))
+
+mission = click.argument("path", metavar="MISSION", type=FILE)
+paths = click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=PATH)
+params = pairs("--set", "params", help="Replace a param's value.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+seed = count("--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="The random seed (default 0).")
+threads = count("--threads", help="By default, one for each core.")
+data = click.option("--data", type=FILE_NAME, help="A trace with the mission's signals.")
+ranges = pairs(
     "--range",
     "ranges",
     metavar="STATE=LOW:HIGH",
-    multiple=True,
     callback=_ranges,
     help='The starts to cover, such as "p=[0,0]:[5,4]".',
 )
 
 
-def require_extra(extra: str, *modules: str) -> None:
-    """Stop, saying what to install, unless these top-level modules are there."""
-    for module in modules:
-        if find_spec(module) is None:
-            raise missing_extra(f"this command needs {module}", extra)
+def require_extra(extra: str, module: str) -> None:
+    """Stop, saying what to install, unless this top-level module is there."""
+    if find_spec(module) is None:
+        raise missing_extra(f"this command needs {module}", extra)
 
 
 def mission_files(paths: Iterable[Path]) -> list[Path]:

@@ -7,14 +7,7 @@ from typing import Any
 import click
 
 from stlc.api import load
-from stlc.cli.common import (
-    data_option,
-    json_option,
-    mission_argument,
-    seed_option,
-    set_option,
-    threads_option,
-)
+from stlc.cli import common
 from stlc.files import to_json
 from stlc.frontend.render import printable
 from stlc.report.summary import COLOURS, duration, live_progress
@@ -23,24 +16,16 @@ HEADINGS = "method", "status", "robustness", "cost", "solve time", "control step
 
 
 @click.command()
-@mission_argument
+@common.mission
 @click.option("--methods", metavar="A,B", help="By default, every method that applies.")
-@click.option("--runs", type=click.IntRange(1), default=1000, metavar="N", help="Noisy runs (default 1000).")
-@click.option(
-    "--out", type=click.Path(file_okay=False, path_type=Path), help="Write the solutions and a report here."
-)
-@click.option(
-    "--time-limit",
-    type=click.FloatRange(0, min_open=True),
-    default=30,
-    metavar="S",
-    help="Seconds for each method, and again for mpc's noisy runs (default 30).",
-)
-@seed_option
-@set_option
-@threads_option
-@data_option
-@json_option
+@common.count("--runs", default=1000, help="Noisy runs (default 1000).")
+@common.out(help="Write the solutions and a report here.")
+@common.time_limit(default=30, help="Seconds for each method, and again for mpc's noisy runs (default 30).")
+@common.seed
+@common.params
+@common.threads
+@common.data
+@common.as_json
 def command(path: Path, methods: str | None, out: Path | None, as_json: bool, **options: Any) -> None:
     """Solve a mission with several methods, and try each on the same noise."""
     mission = load(path)

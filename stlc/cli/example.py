@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from stlc.cli.common import FILE
 from stlc.errors import StlcError
 
 _PACKAGE = Path(__file__).parents[1]
@@ -20,7 +21,7 @@ EXAMPLES = {
 
 @click.command()
 @click.argument("name", metavar="[NAME]", required=False, type=click.Choice(list(EXAMPLES)))
-@click.argument("file", required=False, type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("file", required=False, type=FILE)
 def command(name: str | None, file: Path | None) -> None:
     """List the bundled missions, print the one called NAME, or write it to a new FILE."""
     if name is None:

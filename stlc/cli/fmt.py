@@ -2,12 +2,12 @@
 
 import difflib
 import os
+import sys
 from pathlib import Path
 
 import click
 
-from stlc.cli import report
-from stlc.cli.common import mission_files, paths_argument
+from stlc.cli import common, report
 from stlc.errors import StlcError
 from stlc.files import write_whole
 from stlc.frontend import read_source
@@ -15,31 +15,30 @@ from stlc.frontend.formatter import format_source
 from stlc.frontend.render import printable
 
 
-@click.command("fmt")
-@paths_argument
+@click.command()
+@common.paths
 @click.option("--check", is_flag=True, help="Change nothing; exit with status 1 if a file would change.")
 @click.option("--diff", is_flag=True, help="Like --check, and print the changes.")
-@click.pass_context
-def command(ctx: click.Context, paths: tuple[Path, ...], check: bool, diff: bool) -> None:
+def command(paths: tuple[Path, ...], check: bool, diff: bool) -> None:
     """Format mission files in place, and the .stl files of folders. Comments are kept."""
     status = 0
-    for path in mission_files(paths):
+    for path in common.mission_files(paths):
         try:
             source = read_source(path)
-            text = format_source(source)
-            if text != source.text and not (check or diff):
+            if (text := format_source(source)) == source.text:
+                continue
+            if not (check or diff):
                 _replace(path, text)
         except (StlcError, OSError) as error:
             report(error)
             status = 2
             continue
-        if text != source.text:
-            status = max(status, int(check or diff))
-            if diff:
-                _print_changes(source.path, source.text, text)
-            else:
-                click.echo(printable(f"{'would format' if check else 'formatted'} {path}"))
-    ctx.exit(status)
+        status = max(status, check or diff)
+        if diff:
+            _print_changes(source.path, source.text, text)
+        else:
+            click.echo(printable(f"{'would format' if check else 'formatted'} {path}"))
+    sys.exit(status)
 
 
 def _print_changes(name: str, old: str, new: str) -> None:

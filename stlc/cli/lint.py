@@ -1,12 +1,12 @@
 """`stlc lint`: errors and warnings, without compiling kernels."""
 
 import json
+import sys
 from pathlib import Path
 
 import click
 
-from stlc.cli import report
-from stlc.cli.common import mission_files, paths_argument
+from stlc.cli import common, report
 from stlc.errors import Diagnostic, MissionError
 from stlc.frontend import read_source, render
 from stlc.frontend.analysis import analyse
@@ -15,20 +15,19 @@ from stlc.frontend.lint import lint
 _STYLES = {"full": render.full, "concise": render.concise, "github": render.github}
 
 
-@click.command("lint")
-@paths_argument
+@click.command()
+@common.paths
 @click.option(
     "--format", "style", type=click.Choice([*_STYLES, "json"]), default="full", help="How to print them."
 )
 @click.option("--json", "as_json", is_flag=True, help="The same as --format json.")
 @click.option("--strict", is_flag=True, help="Exit with status 1 on a warning too.")
-@click.pass_context
-def command(ctx: click.Context, paths: tuple[Path, ...], style: str, as_json: bool, strict: bool) -> None:
+def command(paths: tuple[Path, ...], style: str, as_json: bool, strict: bool) -> None:
     """Report errors and likely mistakes in mission files, and in the .stl files of folders.
 
     A comment `# stlc: ignore[CODE]` silences a warning on its line.
     """
-    files, unreadable = mission_files(paths), False
+    files, unreadable = common.mission_files(paths), False
     found: list[Diagnostic] = []
     for path in files:
         try:
@@ -47,4 +46,4 @@ def command(ctx: click.Context, paths: tuple[Path, ...], style: str, as_json: bo
         if style == "full" and not unreadable and all(diagnostic.span.end for diagnostic in found):
             counts = [(len(files), "file"), (errors, "error"), (len(found) - errors, "warning")]
             click.echo("{}: {}, {}".format(*(f"{n} {noun}{'s' * (n != 1)}" for n, noun in counts)), err=True)
-    ctx.exit(2 if unreadable else int(bool(errors or (strict and found))))
+    sys.exit(2 if unreadable else bool(found if strict else errors))

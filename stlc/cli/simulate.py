@@ -7,37 +7,25 @@ from typing import Any
 import click
 
 from stlc.api import load
-from stlc.cli.common import (
-    json_option,
-    mission_argument,
-    range_option,
-    seed_option,
-    set_option,
-    threads_option,
-)
+from stlc.cli import common
 from stlc.files import to_json, write_whole
 from stlc.frontend.render import printable
 
 
 @click.command()
-@mission_argument
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@click.option("--runs", type=click.IntRange(1), default=1000, metavar="N", help="How many (default 1000).")
-@range_option
-@set_option
-@seed_option
-@click.option("--data", type=click.Path(dir_okay=False), help="Signals, in place of the solution's own.")
-@threads_option
-@click.option(
-    "--worst", type=click.Path(dir_okay=False, path_type=Path), help="Write the worst run to this CSV file."
+@common.mission
+@click.argument("folder", metavar="DIR", type=common.PATH)
+@common.count("--runs", default=1000, help="How many (default 1000).")
+@common.ranges
+@common.params
+@common.seed
+@click.option("--data", type=common.FILE_NAME, help="Signals, in place of the solution's own.")
+@common.threads
+@click.option("--worst", type=common.FILE, help="Write the worst run to this CSV file.")
+@common.rate(
+    "--require", help="Exit with 1 if a smaller share of the runs succeeds. By default, only if none does."
 )
-@click.option(
-    "--require",
-    type=click.FloatRange(0, 1),
-    metavar="RATE",
-    help="Exit with 1 if a smaller share of the runs succeeds. By default, only if none does.",
-)
-@json_option
+@common.as_json
 def command(
     path: Path, folder: Path, worst: Path | None, require: float | None, as_json: bool, **options: Any
 ) -> None:

@@ -7,35 +7,24 @@ from typing import Any
 import click
 
 from stlc.api import load
-from stlc.cli.common import (
-    data_option,
-    json_option,
-    mission_argument,
-    seed_option,
-    set_option,
-    threads_option,
-)
+from stlc.cli import common
 from stlc.files import to_json
 from stlc.report.summary import live_progress, summary
 from stlc.solvers import METHODS
 
 
 @click.command()
-@mission_argument
-@click.option(
-    "--out", type=click.Path(file_okay=False, path_type=Path), help="Write the solution to this folder."
-)
-@seed_option
-@set_option
+@common.mission
+@common.out(help="Write the solution to this folder.")
+@common.seed
+@common.params
 @click.option("--method", type=click.Choice(list(METHODS)), help="In place of the mission's, or of auto.")
-@click.option(
-    "--time-limit", type=click.FloatRange(0, min_open=True), metavar="S", help="Seconds of solving."
-)
+@common.time_limit(help="Seconds of solving.")
 @click.option("--first", is_flag=True, help="Stop at the first confirmed plan.")
-@threads_option
-@data_option
-@click.option("--guide", type=click.Path(dir_okay=False), help="A network from `stlc train`, to guide PI².")
-@json_option
+@common.threads
+@common.data
+@click.option("--guide", type=common.FILE_NAME, help="A network from `stlc train`, to guide PI².")
+@common.as_json
 def command(path: Path, out: Path | None, as_json: bool, **options: Any) -> None:
     """Find a plan for a mission, and confirm it."""
     mission = load(path)

@@ -9,13 +9,7 @@ from typing import Any
 import click
 
 from stlc.api import load
-from stlc.cli.common import (
-    assignments,
-    data_option,
-    json_option,
-    mission_argument,
-    set_option,
-)
+from stlc.cli import common
 from stlc.errors import StlcError
 from stlc.files import to_json
 from stlc.report.sweep import summary
@@ -23,28 +17,22 @@ from stlc.solvers import METHODS
 
 
 @click.command()
-@mission_argument
-@click.option("--seeds", type=click.IntRange(1), default=1, metavar="N", help="Seeds 0 to N-1 (default 1).")
-@click.option(
+@common.mission
+@common.count("--seeds", default=1, help="Seeds 0 to N-1 (default 1).")
+@common.pairs(
     "--over",
     metavar="NAME=VALUE,...",
-    multiple=True,
-    callback=assignments,
     help='A param\'s values, such as haste=0.25,1.2 or "goal=[1,2],[3,4]". Repeat it for a grid.',
 )
-@set_option
+@common.params
 @click.option("--method", type=click.Choice(list(METHODS)), help="In place of the mission's, or of auto.")
-@click.option("--time-limit", type=click.FloatRange(0, min_open=True), metavar="S", help="For each run.")
+@common.time_limit(help="For each run.")
 @click.option("--first", is_flag=True, help="End each run at its first confirmed plan.")
-@data_option
-@click.option("--workers", type=click.IntRange(1), metavar="N", help="By default, a process for each core.")
+@common.data
+@common.count("--workers", help="By default, a process for each core.")
 @click.option("--cluster", metavar="ADDRESS", help="Solve on the workers of this Dask scheduler.")
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Keep the results here, and resume from them.",
-)
-@json_option
+@common.out(help="Keep the results here, and resume from them.")
+@common.as_json
 def command(path: Path, as_json: bool, **options: Any) -> None:
     """Solve a mission for several seeds and param values."""
     if options["cluster"]:

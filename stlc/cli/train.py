@@ -7,40 +7,28 @@ from typing import Any
 import click
 
 from stlc.api import load
-from stlc.cli.common import (
-    data_option,
-    json_option,
-    mission_argument,
-    range_option,
-    seed_option,
-    set_option,
-    threads_option,
-)
+from stlc.cli import common
 from stlc.files import to_json
 from stlc.frontend.render import printable
 
 
 @click.command()
-@mission_argument
-@range_option
+@common.mission
+@common.ranges
 @click.option(
     "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=common.FILE,
     default="guide.npz",
     help="Where to write the network (default guide.npz). An interrupted training resumes from it.",
 )
-@click.option(
-    "--problems",
-    type=click.IntRange(1, 100_000),
-    default=2000,
-    metavar="N",
-    help="To learn from (default 2000).",
+@common.count(
+    "--problems", type=click.IntRange(1, 100_000), default=2000, help="To learn from (default 2000)."
 )
-@seed_option
-@set_option
-@data_option
-@threads_option
-@json_option
+@common.seed
+@common.params
+@common.data
+@common.threads
+@common.as_json
 def command(path: Path, out: Path, as_json: bool, **options: Any) -> None:
     """Learn a guidance network, for `stlc solve --guide`."""
     began, reports = time.perf_counter(), []

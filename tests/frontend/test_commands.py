@@ -158,8 +158,8 @@ def test_a_misspelt_command_gets_a_suggestion(run):
 
 def test_shared_options():
     @click.command()
-    @common.set_option
-    @common.range_option
+    @common.params
+    @common.ranges
     def command(params, ranges):
         return params, {name: [end.tolist() for end in ends] for name, ends in ranges.items()}
 
