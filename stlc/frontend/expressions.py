@@ -199,14 +199,12 @@ class Evaluator:
         return function.lower(self.placed(node), *values)
 
     def _expand(self, use: Node, arguments: Sequence[Node]) -> Array:
-        self.binding(use)  # a function that has an error has none
+        self.binding(use)  # stops here if the definition has an error
         name, parameters, body = self.names.statements[self.names.targets[use]].parts
         if self.context.nodes + self.names.sizes[name] > MAX_NODES:
             raise mistakes.too_many_nodes(body.span)
         self.bound.update(zip(parameters.parts, [self.weighed(argument) for argument in arguments]))
-        pairs = [
-            (parameter.word, self.context.quote(a, 60)) for parameter, a in zip(parameters.parts, arguments)
-        ]
+        pairs = [(p.word, self.context.quote(a, 60)) for p, a in zip(parameters.parts, arguments)]
         return self._noting([f"{word} = {text}" for word, text in pairs if word != text], body).array
 
     def _noting(self, notes: list[str], node: Node) -> Value:

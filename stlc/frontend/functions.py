@@ -26,27 +26,23 @@ class Function:
     counts: tuple[int, float]  # the fewest and the most arguments
     signature: str
     summary: str
-    takes_for: bool = False
+    takes_for: bool = False  # its argument is then `Terms`
     over_samples: bool = False  # reads its argument at every sample, even in a cost
 
 
 FUNCTIONS: dict[str, Function] = {}
 
 
-def builtin(lower: Any = None, *, over_samples: bool = False) -> Any:
-    """Offer a function to missions under its own name, with its own parameters and docstring.
-
-    It takes `for` if its first argument is annotated as `Terms`.
-    """
+def builtin(lower: Any = None, **flags: bool) -> Any:
+    """Offer a function to missions under its own name, with its own parameters and docstring."""
     if lower is None:
-        return partial(builtin, over_samples=over_samples)
+        return partial(builtin, **flags)
     name = lower.__name__.strip("_")
     _, *parameters = inspect.signature(lower).parameters.values()
     names = ["…" if p.kind is p.VAR_POSITIONAL else p.name for p in parameters]
     fewest = sum(p.default is p.empty and p.name in names for p in parameters)
     counts = fewest, math.inf if "…" in names else len(names)
-    signature, takes_for = f"{name}({', '.join(names)})", parameters[0].annotation is Terms
-    FUNCTIONS[name] = Function(lower, counts, signature, lower.__doc__, takes_for, over_samples)
+    FUNCTIONS[name] = Function(lower, counts, f"{name}({', '.join(names)})", lower.__doc__ or "", **flags)
     return lower
 
 
@@ -75,31 +71,31 @@ def _formulas(terms: Terms) -> list[Formula]:
     return terms.formulas() if isinstance(terms, Value) else [term.formula() for term in terms]
 
 
-@builtin
+@builtin(takes_for=True)
 def _sum(call: Value, array: Terms) -> Any:
     """The sum of all elements, or of `e for i in …`."""
     return _fold("add", 0, call, array)
 
 
-@builtin
+@builtin(takes_for=True)
 def _min(call: Value, a: Terms, *others: Value) -> Any:
     """The least element of one array; element by element for several, or for `e for i in …`."""
     return _fold("min", math.inf, call, a, *others)
 
 
-@builtin
+@builtin(takes_for=True)
 def _max(call: Value, a: Terms, *others: Value) -> Any:
     """The greatest element of one array; element by element for several, or for `e for i in …`."""
     return _fold("max", -math.inf, call, a, *others)
 
 
-@builtin
+@builtin(takes_for=True)
 def _all(call: Value, formulas: Terms) -> Formula:
     """The `and` of `φ for i in …`."""
     return join(And, _formulas(formulas))
 
 
-@builtin
+@builtin(takes_for=True)
 def _any(call: Value, formulas: Terms) -> Formula:
     """The `or` of `φ for i in …`."""
     return join(Or, _formulas(formulas))

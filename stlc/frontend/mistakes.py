@@ -156,12 +156,13 @@ def wrong_type(span: Span, wanted: str, found: str) -> Mistake:
     return Mistake("type", span, f"expected {wanted}, found {found}", advice)
 
 
-def not_callable(span: Span, name: str) -> Mistake:
-    return Mistake("type", span, f"`{name}` is not a function", "write `*` to multiply, or `[…]` to index")
+def not_callable(name: Node) -> Mistake:
+    advice = "write `*` to multiply, or `[…]` to index"
+    return Mistake("type", name.span, f"`{name.word}` is not a function", advice)
 
 
-def not_called(span: Span, name: str) -> Mistake:
-    return Mistake("type", span, f"`{name}` is a function", f"call it: `{name}(…)`")
+def not_called(name: Node) -> Mistake:
+    return Mistake("type", name.span, f"`{name.word}` is a function", f"call it: `{name.word}(…)`")
 
 
 def wrong_count(span: Span, name: str, least: int, most: float, found: int) -> Mistake:

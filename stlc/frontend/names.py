@@ -180,9 +180,9 @@ class Names:
             if call and any(node.kind == "keyword" and node.word == "t" for node in call.parts[1:]):
                 self._report(mistakes.indexed_by_time(call.span, word))
             elif call:
-                self._report(mistakes.not_callable(name.span, word))
+                self._report(mistakes.not_callable(name))
         elif call is None:
-            self._missing(name, mistakes.not_called(name.span, word))
+            self._missing(name, mistakes.not_called(name))
         elif call.part("generator") and (target or not FUNCTIONS[word].takes_for):
             others = (other for other, function in FUNCTIONS.items() if function.takes_for)
             self._report(mistakes.stray_generator(call.span, word, others))

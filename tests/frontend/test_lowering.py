@@ -1,5 +1,6 @@
 """What the front end builds, against NumPy, closed forms and the slow semantics."""
 
+import gc
 import math
 
 import numpy as np
@@ -8,9 +9,10 @@ from matplotlib.path import Path
 from reference import Trace
 
 from stlc.errors import MissionError, Source, StlcError
-from stlc.frontend import compile_problem
+from stlc.frontend import compile_problem, functions, mistakes
+from stlc.frontend.traits import Trait
 from stlc.ir.calculus import gradient
-from stlc.ir.expr import evaluate
+from stlc.ir.expr import const, evaluate
 from stlc.ir.formula import And, comparisons
 
 X, P, M = 0.7, np.array([0.3, -1.2, 2.0]), np.arange(6.0).reshape(2, 3) - 2
@@ -185,6 +187,21 @@ def test_a_comparison_says_which_it_is():
     ]
 
 
+def test_a_new_function_is_one_definition(monkeypatch):
+    monkeypatch.setitem(functions.FUNCTIONS, "count", None)  # so that it is removed afterwards
+
+    @functions.builtin(takes_for=True, over_samples=True)
+    def _count(call, terms):
+        assert all(Trait.SAMPLE in term.traits for term in terms)  # and not read at time 0
+        return const(len(terms))
+
+    assert compiled("signal x minimize count(rho(x > i) for i in range(3))").cost is const(3)
+    with pytest.raises(MissionError, match="`count` takes 1 argument, not 2"):
+        compiled("minimize count(1, 2)")
+    with pytest.raises(MissionError, match="`any` and `count` do"):
+        compiled("minimize norm(i for i in range(3))")
+
+
 def levels(first, step, count):
     return "signal x\n" + first + "".join(step.format(i + 1, i) + "\n" for i in range(count))
 
@@ -217,6 +234,28 @@ def test_past_a_size_limit_there_is_one_error(name):
     with pytest.raises(MissionError) as raised:
         compiled(OVERSIZED[name])
     assert [diagnostic.code for diagnostic in raised.value.diagnostics] == ["too-large"]
+
+
+def test_a_refusal_leaves_the_collector_running():
+    with pytest.raises(StlcError):
+        compiled("param a = 1", b=1)
+    assert gc.isenabled()
+
+
+@pytest.mark.parametrize("wrong", ["margin b{0} = 1", "noise b{0} = 1", "task b{0}", "task broken"])
+def test_few_mistakes_search_every_name_for_a_suggestion(wrong, monkeypatch):
+    searches = []
+    monkeypatch.setattr(mistakes, "suggest", lambda word, options: searches.extend(list(options)[:1]))
+    text = levels("let broken = = 1\n", "state a{0} = 0 task a{0} = true " + wrong, 200)
+    with pytest.raises(MissionError):
+        compiled(text)
+    assert len(searches) <= 50
+
+
+def test_an_unclosed_text_is_read_once():
+    """Searching for its end again from each quote would take many minutes."""
+    with pytest.raises(MissionError, match='text ends with `"`'):
+        compiled('mission "' + '\\"' * 100_000)
 
 
 def test_up_to_the_size_limits_missions_compile():

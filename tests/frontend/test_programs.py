@@ -12,7 +12,7 @@ from stlc.errors import Source
 from stlc.frontend import parser, render
 from stlc.frontend.analysis import analyse
 from stlc.frontend.lint import lint
-from stlc.frontend.rules import RULES
+from stlc.frontend.rules import RULES, rule
 from stlc.frontend.syntax import RESERVED
 
 HERE = Path(__file__).parent
@@ -85,6 +85,23 @@ def test_the_page_of_rules_has_an_example_that_fires_each():
 def test_a_comment_silences_only_its_own_line_and_code():
     text = "signal a  # stlc: ignore[bad-start]\nsignal b  # stlc: ignore\n# stlc: ignore\nsignal c"
     assert [found.line for found in diagnostics(text)] == [1, 4]
+
+
+def test_a_comment_with_many_codes_covers_a_line_of_many_statements():
+    codes = ", ".join([*(f"c{i}" for i in range(5000)), "unused-name"])
+    found = diagnostics(" ".join(f"signal a{i}" for i in range(5000)) + f"  # stlc: ignore[{codes}]")
+    assert [each.code for each in found] == ["unknown-rule"] * 500
+
+
+def test_a_new_rule_is_one_definition(monkeypatch):
+    monkeypatch.setitem(RULES, "no-title", None)  # so that it is removed afterwards
+
+    @rule
+    def no_title(mission):
+        yield mission.problem.tasks[0].span, "there is no title", "add one"
+
+    assert [found.code for found in diagnostics("task always true")] == ["no-title"]
+    assert diagnostics("task always true  # stlc: ignore[no-title]") == []
 
 
 @pytest.mark.parametrize("damage", ["none", "cut", "changed", "binary", "blocked"])
