@@ -19,6 +19,7 @@ GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # a decimal, or a whole number in tho
 _EMPTY = ["", "na", "n/a", "#n/a", "null", "none", "-"]
 _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "on": "1", "off": "0"}
 _DATES = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M", "%Y%m%dT%H%M%S%.f"]
+_TEXT_ADVICE = 'a column is read as text only if the spec compares it with some, as in `mode == "RTL"`'
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Column:
         if data.dtype.is_temporal():
             raise self.error("holds dates, where the spec needs numbers")
         if not data.dtype.is_numeric():
-            data = self._parse(data, "a number", _TRUTHS)
+            data = self._parse(data, f"a number ({_TEXT_ADVICE})", _TRUTHS)
         return Cells(data.cast(float).to_numpy(), data.is_null().to_numpy())
 
     def truths(self) -> Cells:

@@ -76,6 +76,14 @@ def test_text_stays_text_in_the_terminal(run):
     assert run("lint", "m.stl", text='task "\x1b]0;x\x07" \x1b').output.replace("\n", "").isprintable()
 
 
+def test_a_signal_compared_only_with_itself_says_how_to_read_text(run):
+    Path("log.csv").write_text("t,mode\n0,A\n1,A\n2,B\n")
+    spec = "signal mode task always (mode != prev(mode) implies t >= 2)"
+    refused = run("check", "m.stl", "log.csv", text=spec)
+    assert refused.exit_code == 2 and "read as text only if the spec compares it" in refused.stderr
+    assert run("check", "m.stl", "log.csv", text=spec + ' let _text = mode == "RTL"').exit_code == 0
+
+
 def test_fmt_checks_shows_and_rewrites(run):
     untidy = b"signal   x\r\ntask always x>0"
     assert run("fmt", "--check", "m.stl", text=untidy).exit_code == 1
