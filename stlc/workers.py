@@ -1,31 +1,25 @@
 """Solving many jobs at once, in local processes or on a Dask cluster."""
 
-from __future__ import annotations
-
 import json
-import os
-import pickle
-import subprocess
-import sys
-import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from queue import Empty, SimpleQueue
+from threading import Event, get_ident
 from typing import Any
 
 import numpy as np
 
+from stlc.child import Child
 from stlc.errors import Source, StlcError, missing_extra
 from stlc.files import to_json
 from stlc.frontend import compile_problem
 from stlc.ir.problem import Problem
 
 CONNECTING = 10  # seconds to wait for a scheduler
-ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +49,8 @@ def solve(job: Job) -> Outcome:
 
     began = time.perf_counter()
     try:
-        problem, store = _prepared(job.source, json.dumps(job.params), job.method, threading.get_ident())
+        signals = np.asarray(job.options.get("signals", ()), float).tobytes()
+        problem, store = _prepared(job.source, json.dumps(job.params), job.method, signals, get_ident())
         run = compiler.solve(problem, seed=job.seed, threads=1, store=store, **job.options)
         if run.interrupted:
             raise StlcError("its worker was interrupted")
@@ -67,8 +62,8 @@ def solve(job: Job) -> Outcome:
 
 
 @lru_cache(maxsize=4)
-def _prepared(source: Source, params: str, method: str, thread: int) -> tuple[Problem, dict[Any, Any]]:
-    """A problem and its compiled parts, which serve one thread. Other params reuse the same kernels."""
+def _prepared(source: Source, params: str, method: str, signals: bytes, thread: int) -> tuple[Problem, dict]:
+    """A problem and its compiled parts, which serve one thread, and hold scales taken from the signals."""
     problem = compile_problem(source, json.loads(params))
     return replace(problem, settings=replace(problem.settings, method=method)), {}
 
@@ -80,87 +75,30 @@ def failure(job: Job, error: BaseException) -> Outcome:
     return Outcome({"format": 1, "status": "error", "error": f"failed: {reason}", **unknown, **given})
 
 
-class Worker:
-    """A fresh interpreter that solves what it is sent, and ends with its pipe.
-
-    In a `ProcessPoolExecutor`, one lost process fails every job, and each runs the caller's script again.
-    """
-
-    def __init__(self) -> None:
-        self.process: subprocess.Popen[bytes] | None = None
-        self.lock, self.closed = threading.Lock(), False
-
-    def solve(self, job: Job) -> Outcome:
-        for _ in range(2):  # the job may not be what killed the process
-            process: Any = self._started()
-            try:
-                pickle.dump(job, process.stdin)
-                process.stdin.flush()
-                return pickle.load(process.stdout)
-            except (OSError, EOFError, pickle.UnpicklingError):
-                self.stop()
-        return failure(job, StlcError(f"its worker died twice, with status {process.returncode}"))
-
-    def _started(self) -> subprocess.Popen[bytes]:
-        with self.lock:
-            if self.closed:
-                raise StlcError("the sweep is over")
-            self.process = self.process or subprocess.Popen(
-                [sys.executable, "-P", "-c", "from stlc.workers import serve; serve()"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,  # Ctrl-C is for the sweep to handle
-            )
-            return self.process
-
-    def stop(self) -> None:
-        if self.process:
-            self.process.kill()
-            with suppress(OSError):
-                self.process.communicate()
-            self.process = None
-
-    def close(self) -> None:
-        """From any thread: abandon the job in hand, and take no more."""
-        with self.lock:
-            self.closed = True
-            if process := self.process:
-                process.kill()
-
-
-def serve() -> None:
-    with suppress(EOFError, BrokenPipeError), os.fdopen(os.dup(1), "wb") as replies:
-        os.dup2(2, 1)  # what a library prints must not mix with the replies
-        while True:
-            pickle.dump(solve(pickle.load(sys.stdin.buffer)), replies)
-            replies.flush()
-
-
 def locally(jobs: Sequence[Job], count: int) -> Outcomes:
     """Each job's outcome, as it ends."""
-    workers = [Worker() for _ in range(min(count, len(jobs)))]
-    idle: SimpleQueue[Worker] = SimpleQueue()
-    for worker in workers:
-        idle.put(worker)
+    idle: SimpleQueue[Child] = SimpleQueue()
+    over, threads = Event(), ThreadPoolExecutor(count)
 
     def dispatch(job: Job) -> tuple[Job, Outcome]:
         worker = idle.get()
         try:
-            return job, worker.solve(job)
+            with suppress(ChildProcessError):  # the job may not be what killed the process
+                return job, worker(job)
+            return job, worker(job)
+        except ChildProcessError as status:
+            return job, failure(job, StlcError(f"its worker died twice, with status {status}"))
         finally:
             idle.put(worker)
 
-    threads = ThreadPoolExecutor(len(workers))
-    try:
+    with ExitStack() as stack:
+        for _ in jobs[:count]:
+            idle.put(worker := Child(solve, over.is_set, start_new_session=True))
+            stack.callback(worker.close)
+        stack.callback(threads.shutdown, cancel_futures=True)
+        stack.callback(over.set)
         for future in as_completed([threads.submit(dispatch, job) for job in jobs]):
             yield future.result()
-    finally:
-        for worker in workers:
-            worker.close()
-        threads.shutdown(cancel_futures=True)
-        for worker in workers:
-            worker.stop()
 
 
 def on_cluster(jobs: Sequence[Job], cluster: Any, tell: Callable[[str], None]) -> Outcomes:

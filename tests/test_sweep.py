@@ -180,6 +180,16 @@ def test_new_values_and_seeds_compile_no_new_kernels():
     assert outcome.result["status"] == "satisfied" and set(native._LOADED) == loaded
 
 
+def test_a_worker_keeps_no_scales_from_other_signals():
+    from stlc.workers import Job, solve
+
+    text = MISSION.replace("dynamics { p' = u }", "signal gain\ndynamics { p' = gain * u }")
+    for gain in (1000.0, 1.0):
+        outcome = solve(Job(stlc.parse(text).source, {}, "auto", 0, {"signals": np.full((1, 21), gain)}))
+    alone = stlc.parse(text).solve(data={"t": [0, 2], "gain": [1, 1]})
+    assert same_plans([outcome.trajectory], [alone.trajectory])
+
+
 def test_a_cluster_gives_the_same_plans_and_outlives_a_worker(mission, local, cluster):
     scheduler, process = cluster
     assert same_plans(mission.sweep(GRID, seeds=2, cluster=scheduler).trajectories, local.trajectories)
