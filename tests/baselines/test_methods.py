@@ -101,6 +101,29 @@ def test_only_mpc_learns_of_the_plant():
     blind = mission.solve(method="nlp")
     assert blind.status == "not_found" and blind.robustness == pytest.approx(-0.4, abs=1e-3)
     assert mission.simulate(blind, 1).robustness[0] > -0.15  # its feedback steers back to the model's plan
+    assert "misses on the plant" in blind.result["notes"][-1]
+
+
+@pytest.mark.parametrize("method", ["nlp", "milp"])
+def test_the_policy_of_a_plan_that_the_plant_confirms_gives_that_trajectory(method):
+    mission = stlc.parse(CART + "plant { x' = 1.5 * u } task eventually x >= 1" + ENERGY)
+    solution = mission.solve(method=method)
+    assert solution.status == "satisfied" and "misses" not in str(solution.result["notes"])
+    assert mission.simulate(solution, 1).worst["x"] == pytest.approx(solution.trajectory["x"])
+
+
+@pytest.mark.parametrize(("model", "plant"), [("u", "u + 1e-9 * prev(x)"), ("u + 1e-9 * prev(x)", "u")])
+def test_mpc_takes_a_plant_with_other_memories_than_the_model(model, plant):
+    text = CART.replace("x' = u", f"x' = {model}") + f"plant {{ x' = {plant} }} "
+    text += "limit abs(u - prev(u)) <= 0.1 task u <= 0 minimize -final(x)"
+    solution = stlc.parse(text).solve(method="mpc")
+    assert solution.status == "satisfied" and solution.cost == pytest.approx(-0.7, rel=0.02)
+
+
+@pytest.mark.parametrize("case", ["a budget", "an end point", "the nearer choice"])
+def test_milp_bounds_the_cost_with_or_without_binaries(case):
+    text, optimum = OPTIMA[case]
+    assert stlc.parse(text).solve(method="milp").result["encoding_bound"] == pytest.approx(optimum, rel=0.02)
 
 
 def test_mpc_runs_on_a_python_plant():

@@ -1,14 +1,27 @@
-"""A mission's algebra, for `milp`: what is linear, how the cost splits, and how far things can go."""
+"""A mission's algebra, for `milp`: what is linear, and how the cost splits."""
 
 import math
 from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
 
 from stlc.ir.expr import Expr, node, walk
+from stlc.ir.formula import comparisons
+from stlc.ir.limits import smooth_parts
+from stlc.ir.problem import Problem
+from stlc.ir.system import formulas_in
+from stlc.solvers.run import NotApplicable
 
 _LINEAR = {"add", "sub", "neg", "prev", "final", "integral"}
+
+
+def check_linear(problem: Problem) -> None:
+    labels = [label for state in problem.states for label in state.labels]
+    faults = [f"the dynamics of `{label}` are" for label, e in zip(labels, problem.dynamics) if degree(e) > 1]
+    formulas = [task.formula for task in problem.tasks] + [limit.formula for limit in problem.limits]
+    formulas += formulas_in(problem, "time_to")
+    parts = comparisons(*map(smooth_parts, formulas))
+    faults += [f"`{part.text}` is" for part in parts if degree(part.left - part.right) > 1]
+    if faults:
+        raise NotApplicable(f"`milp` takes only linear missions, and {faults[0]} not linear")
 
 
 def degree(root: Expr) -> float:
@@ -71,39 +84,3 @@ def _unscaled(expr: Expr) -> tuple[Expr, float]:
     return (
         (expr.args[0], expr.args[1].data) if expr.op == "mul" and expr.args[1].op == "const" else (expr, 1.0)
     )
-
-
-class Rows:
-    """Affine functions of the variables, as the entries of a sparse matrix."""
-
-    def __init__(self, matrix: Any, offsets: Any) -> None:
-        rows, columns = (np.array(each, int) for each in matrix.sparsity().get_triplet())
-        kept = (values := np.array(matrix.nonzeros())) != 0
-        self.rows, self.columns, self.values = rows[kept], columns[kept], values[kept]
-        self.offsets = np.ravel(offsets)
-
-    def tops(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """Each entry's greatest contribution."""
-        return self.values * np.where(self.values > 0, high[self.columns], low[self.columns])
-
-    def highest(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        return self.offsets + np.bincount(self.rows, self.tops(low, high), len(self.offsets))
-
-    def lowest(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        return self.highest(high, low)
-
-    def tighten(self, low: np.ndarray, high: np.ndarray, rounds: int) -> tuple[np.ndarray, np.ndarray]:
-        """The bounds that follow where every row is at least zero. Each round carries them one step on."""
-        low, high, rising, count = low.copy(), high.copy(), self.values > 0, len(self.offsets)
-        for _ in range(rounds):
-            before, tops = np.array([low, high]), self.tops(low, high)
-            endless = ~np.isfinite(tops)
-            tops[endless] = 0
-            others = (self.offsets + np.bincount(self.rows, tops, count))[self.rows] - tops
-            others[np.bincount(self.rows, endless, count)[self.rows] > endless] = np.inf
-            edges = -others / self.values
-            np.maximum.at(low, self.columns[rising], edges[rising] - 1e-9)
-            np.minimum.at(high, self.columns[~rising], edges[~rising] + 1e-9)
-            if (low > high).any() or np.allclose(before, [low, high]):
-                break
-        return low, high

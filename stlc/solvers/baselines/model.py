@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from stlc.ir.expr import Expr, evaluate
 from stlc.ir.formula import comparisons
+from stlc.ir.system import constants
 from stlc.solvers.feedback import tracking_law
 from stlc.solvers.plan import Plan
 from stlc.solvers.run import NotApplicable, Run
@@ -31,11 +33,10 @@ class Model:
         self.run = self.judge = run
         self.is_plant = problem.plant is None and run.plant is None
         if not self.is_plant:
-            with run.compiling():
-                store: dict = run.compiled(Model, dict)
-                self.judge = Run(
-                    replace(problem, plant=None), signals=run.signals, history=run.history, store=store
-                )
+            store: dict = run.compiled(Model, dict)
+            self.judge = Run(
+                replace(problem, plant=None), signals=run.signals, history=run.history, store=store
+            )
             self.judge.confirmer.between_samples = run.confirmer.between_samples
         self.problem, self.system = self.judge.problem, self.judge.confirmer.system
         self.between_samples = run.confirmer.between_samples
@@ -62,13 +63,20 @@ class Model:
             row[:] = np.interp(times, np.linspace(0, times[-1], len(waypoints)), waypoints)
         return trace
 
-    def offer(self, plan: Plan) -> None:
+    def on_trace(self, roots: list[Expr], trace: np.ndarray) -> np.ndarray:
+        """Pointwise expressions on the columns of a trace."""
+        values = constants(self.problem) | dict(zip(self.system.leaves, trace))
+        rows = evaluate(self.system.causal(roots), values)
+        return np.array([np.broadcast_to(row, trace.shape[1]) for row in rows]).reshape(-1, trace.shape[1])
+
+    def offer(self, plan: Plan) -> Plan:
+        """Returns the best on the model so far."""
         if self.best is None or plan.rank < self.best.rank:
-            self.best = plan
-            law = None
-            if not self.is_plant:  # feedback holds the plan as it was meant, not as the plant bent it
-                law = tracking_law(self.judge, np.nan_to_num(self.rollout(plan.inputs)[1]))
-            self.run.offer(plan.inputs, law)
+            self.best, judged = plan, self.run.offer(plan.inputs)
+            # Feedback holds a plan that the plant confirms, and otherwise the plan as it was meant.
+            if judged is self.run.best and not (judged.confirmed or self.is_plant):
+                self.run.law = tracking_law(self.judge, np.nan_to_num(self.rollout(plan.inputs)[1]))
+        return self.best
 
 
 def typical(rows: Iterable[np.ndarray]) -> np.ndarray:

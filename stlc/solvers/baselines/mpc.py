@@ -11,10 +11,9 @@ import numpy as np
 from stlc.ir.expr import ZERO, kinds
 from stlc.ir.system import POINTWISE
 from stlc.solvers.baselines import nlp
-from stlc.solvers.baselines.model import Model
-from stlc.solvers.baselines.refinement import NEAR, Iterate, Refiner
-from stlc.solvers.baselines.translate import interruptible
+from stlc.solvers.baselines.refinement import NEAR, Iterate, Refiner, refining
 from stlc.solvers.closed_loop import drive, judged
+from stlc.solvers.plan import Plan
 from stlc.solvers.run import Run
 from stlc.solvers.simulation import disturbances
 
@@ -23,9 +22,9 @@ RECENT = 20  # samples whose prediction errors set the back-off
 
 
 def solve(run: Run) -> None:
-    with interruptible(run):
-        controller = Controller(run)
-        run.offer(controller.loop()[controller.model.inputs].T)
+    with refining(run) as refiner:
+        controller = Controller(refiner)
+        run.offer(controller.loop().inputs)
     run.statistics |= controller.statistics
     if controller.solves < (steps := run.problem.steps - run.start - 1):
         run.notes.append(
@@ -36,25 +35,22 @@ def solve(run: Run) -> None:
 def trials(run: Run, runs: int) -> tuple[list[bool], float | None]:
     """Whether each of a simulation's noisy runs succeeds, as far as time allows, and the time of a step."""
     outcomes: list[bool] = []
-    with interruptible(run):
-        controller = Controller(run)
+    with refining(run) as refiner:
+        controller = Controller(refiner)
         while len(outcomes) < runs:
-            trace = controller.loop(disturbances(run.problem, run.seed, len(outcomes)))
+            plan = controller.loop(disturbances(run.problem, run.seed, len(outcomes)))
             if run.over:
                 break
-            outcomes.append(judged(run, trace).holds)
+            outcomes.append(plan.holds)
     return outcomes, controller.statistics["step_seconds"]
 
 
 class Controller:
     """Plans once from the start, and then closes the loop as often as it is asked to."""
 
-    def __init__(self, run: Run) -> None:
-        self.run, self.model = run, Model(run)
-        with run.compiling():
-            self.refiner = Refiner(self.model)
-        found = []
-        for result in nlp.search(self.refiner, RESTARTS if run.warm is None else 1):
+    def __init__(self, refiner: Refiner) -> None:
+        self.refiner, run, found = refiner, refiner.model.run, []
+        for result in nlp.search(refiner, RESTARTS if run.warm is None else 1):
             found.append(result)
             hurried = run.first or (run.time_limit is not None and run.seconds > run.time_limit / 3)
             if hurried and result[1].confirmed:
@@ -67,9 +63,9 @@ class Controller:
         step = self.seconds / self.solves if self.solves else None
         return {"step_seconds": step, "replans": self.solves, "least_violation_steps": self.fallbacks}
 
-    def loop(self, noise: np.ndarray | None = None) -> np.ndarray:
-        """The trace of one closed loop. Without noise, it replans only as often as the time limit allows."""
-        run, model, form = self.run, self.model, self.refiner.form
+    def loop(self, noise: np.ndarray | None = None) -> Plan:
+        """One closed loop on the plant. Without noise, it replans only as often as the time limit allows."""
+        model, form, run = self.refiner.model, self.refiner.form, self.refiner.model.run
         plan, expected, planned_at = self.opening, form.unpack(self.opening.z), run.start
         observer = _Observer(self.refiner, noisy=noise is not None)
 
@@ -77,7 +73,7 @@ class Controller:
             nonlocal plan, expected, planned_at
             if k == run.start or run.over:
                 return expected[model.inputs, k]
-            began, trace = run.seconds, trace[:, : form.size]
+            began = run.seconds
             observer.see(trace, k)
             if noise is None and run.time_limit is not None and self.solves:
                 affordable = 0.9 * (run.time_limit - began) * self.solves / self.seconds
@@ -86,7 +82,12 @@ class Controller:
             run.report(f"sample {k} of {form.size - 1}")
             floors = self.opening.floors + observer.back_off
             found = self.refiner.solve(
-                plan.z, floors, past=(trace, k), drift=observer.drift, warm=plan, root=self.opening.root
+                plan.z,
+                floors,
+                past=(observer.trace, k),
+                drift=observer.drift,
+                warm=plan,
+                root=self.opening.root,
             )
             if np.isfinite(found.merit) and not run.over:
                 plan, expected, planned_at = found, form.unpack(found.z), k
@@ -94,29 +95,38 @@ class Controller:
                 self.fallbacks += int(found.violation > NEAR)
             return expected[model.inputs, k]
 
-        return drive(run, control, noise)
+        return judged(run, drive(run, control, noise))
 
 
 class _Observer:
-    """Learns from one-step prediction errors: a `drift` to plan with, and a `back_off` for the rest."""
+    """Learns from one-step prediction errors: a `drift` to plan with, and a `back_off` for the rest.
+
+    Its `trace` is the loop so far with the model's rows, since a plant may have other memories.
+    """
 
     def __init__(self, refiner: Refiner, noisy: bool) -> None:
         self.form, self.model, self.noisy = refiner.form, refiner.model, noisy
         self.gaps = [self.form.gap(atom) for atom in self.form.graph.atoms]
+        self.trace = self.model.known.copy()
         self.drift = np.zeros(self.model.states.stop)
         self.back_off = np.zeros(len(refiner.floors))
         self._errors: list[np.ndarray] = []
         self._surprises: deque[np.ndarray] = deque(maxlen=RECENT)
 
-    def see(self, trace: np.ndarray, k: int) -> None:
-        form, states = self.form, self.model.states
-        if self.model.is_plant and not self.noisy:
+    def see(self, plant: np.ndarray, k: int) -> None:
+        """Take in the plant's trace up to sample k."""
+        form, model, trace = self.form, self.model, self.trace
+        if model.is_plant and not self.noisy:
+            trace[:] = plant[:, : form.size]
             return
+        states, count, rest = model.states, len(model.problem.x), len(trace) - model.states.stop
+        trace[-rest:] = plant[-rest:, : form.size]
+        predicted = model.on_trace(model.system.advance, trace[:, k - 1 : k])[:, 0]
+        trace[states, k] = [*plant[:count, k], *predicted[count:]]
         both = trace[:, [k, k]]
-        predicted = form.on_trace(self.model.system.advance, trace[:, k - 1 : k])[:, 0]
         both[states, 1] = predicted + self.drift
         if self._errors:
-            values = form.on_trace([gap if kinds(gap) <= POINTWISE else ZERO for gap in self.gaps], both)
+            values = model.on_trace([gap if kinds(gap) <= POINTWISE else ZERO for gap in self.gaps], both)
             self._surprises.append(np.nan_to_num(np.abs(values[:, 0] - values[:, 1]), posinf=0))
             allowed = 2 * np.max(self._surprises, axis=0)[form.graph.atom] / form.gap_scale
             # A noisy run is judged without margins, so they already are a back-off.

@@ -9,9 +9,9 @@ import numpy as np
 
 from stlc.solvers.baselines.logic import ALL, ANY
 from stlc.solvers.baselines.model import Model
-from stlc.solvers.baselines.refinement import Iterate, Refiner
+from stlc.solvers.baselines.refinement import Iterate, Refiner, refining
 from stlc.solvers.baselines.transcription import Transcription
-from stlc.solvers.baselines.translate import Ipopt, interruptible, smooth
+from stlc.solvers.baselines.translate import Ipopt, smooth
 from stlc.solvers.plan import Plan
 from stlc.solvers.run import Run
 
@@ -21,12 +21,9 @@ AGREEING = 5  # this many starts that end at the best optimum end the search
 
 
 def solve(run: Run) -> None:
-    with interruptible(run):
-        model = Model(run)
-        with run.compiling():
-            refiner = Refiner(model)
+    with refining(run) as refiner:
         for _, plan in search(refiner, RESTARTS):
-            model.offer(plan)
+            refiner.model.offer(plan)
 
 
 def search(refiner: Refiner, restarts: int) -> Iterator[tuple[Iterate, Plan]]:
@@ -62,7 +59,6 @@ class Smoothed:
     """Minimises the cost while each choice in the mission has a smooth robustness above its error."""
 
     def __init__(self, model: Model) -> None:
-        self.model = model
         self.form = form = Transcription(model, math.ceil(model.problem.steps / KNOTS), model.between_samples)
         graph, count = form.graph, len(form.graph.atom)
         needed = np.flatnonzero(graph.needed([form.root]))
@@ -88,26 +84,17 @@ class Smoothed:
             "f": (form.cost + penalty * ca.dot(weights, slacks)) * form.size + effort,
             "g": ca.vertcat(form.defects, bounds),
         }
-        self.sizes = slacks.numel(), len(choices)
+        self.slacks, self.choices = slacks.numel(), len(choices)
         options = {"tol": 1e-3, "compl_inf_tol": 1e-2, "max_iter": 40, "mu_init": 0.1}
-        self.ipopt = Ipopt(
-            program, options, expand=form.stride <= 4
-        )  # scalar code is quicker, but slow to make
+        # Expanded, scalar code is quicker, but slow to make.
+        self.ipopt = Ipopt(model.run, program, options, expand=form.stride <= 4)
 
     def solve(self, trace: np.ndarray, penalty: float, rng: np.random.Generator) -> np.ndarray:
-        form, run = self.form, self.model.run
-        low, high, steps, open_leaves = form.settle(self.model.known, run.start)
-        low[form.times] = high[form.times] = 1
-        slacks, choices = map(np.zeros, self.sizes)
-        steps, plain = np.where(steps, 0, np.inf), np.where(open_leaves[self.plain], 0, -np.inf)
-        bounds = {
-            "lbx": np.concatenate([low, slacks]),
-            "ubx": np.concatenate([high, slacks + np.inf]),
-            "lbg": np.concatenate([-steps, plain, choices]),
-            "ubg": np.concatenate([steps, np.full(len(plain) + len(choices), np.inf)]),
-        }
-        x = np.concatenate([form.pack(trace), slacks])
+        form, free = self.form, self.form.freedom()
+        free.low[form.times] = free.high[form.times] = 1
+        floors = np.append(np.where(free.leaves[self.plain], 0, -np.inf), np.zeros(self.choices))
+        x, bounds = np.append(form.pack(trace), np.zeros(self.slacks)), free.bounds(self.slacks, floors)
         sharpness = np.geomspace(10 ** rng.uniform(0, 1.3), 10 ** rng.uniform(1.5, 2.5), 4)
         for stage in zip(sharpness, [*np.geomspace(10 ** rng.uniform(-2.5, 0), 1, 3), 1]):
-            x = self.ipopt.solve(run, x0=x, p=[*stage, penalty], **bounds)["x"]
-        return form.unpack(x[: len(low)])
+            x = self.ipopt.solve(x0=x, p=[*stage, penalty], **bounds)["x"]
+        return form.unpack(x[: form.z.numel()])

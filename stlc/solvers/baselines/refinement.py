@@ -5,6 +5,8 @@ With those fixed, what is left is smooth and sparse. One solver serves all choic
 a leaf that is no witness just loses its bound. Slacks keep it feasible, and so least-violating.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,10 +15,12 @@ import casadi as ca
 import numpy as np
 
 from stlc.kernels.stepping import FINER
+from stlc.solvers.baselines.logic import ANY
 from stlc.solvers.baselines.model import Model
 from stlc.solvers.baselines.transcription import Transcription
-from stlc.solvers.baselines.translate import Ipopt
+from stlc.solvers.baselines.translate import Ipopt, interruptible
 from stlc.solvers.plan import Plan
+from stlc.solvers.run import Run
 
 PENALTY = 300  # on a task's slack, against the scaled cost; a limit's counts ten times more
 BACK_OFF = 3e-7  # keeps the solver's tolerance on the safe side of a bound
@@ -54,14 +58,14 @@ class Refiner:
             "g": ca.vertcat(form.defects, form.lifted + ca.mtimes(sharing, slacks)),
         }
         self.cold = Ipopt(
-            self.program, OPTIONS | {"max_iter": 150, "mu_init": 1e-2, "mu_strategy": "adaptive"}
+            model.run, self.program, OPTIONS | {"max_iter": 150, "mu_init": 1e-2, "mu_strategy": "adaptive"}
         )
         self.floors = BACK_OFF * ~form.equality
 
     @cached_property
     def warm(self) -> Ipopt:
         with self.model.run.compiling():
-            return Ipopt(self.program, {**OPTIONS, **WARM, "max_iter": 40})
+            return Ipopt(self.model.run, self.program, {**OPTIONS, **WARM, "max_iter": 40})
 
     def solve(
         self,
@@ -75,26 +79,20 @@ class Refiner:
     ) -> Iterate:
         """The best plan with the witnesses of `z`, after a `past` trace, and with `drift` added a step."""
         form, model = self.form, self.model
-        low, high, steps, open_leaves = form.settle(*past or (model.known, model.run.start))
-        z = np.clip(z, low, high)
+        free = form.freedom(past)
+        z = np.clip(z, free.low, free.high)
         root = form.root if root is None else root
-        witnesses, arrivals = self.witnesses(z, open_leaves, root)
-        z[form.times] = low[form.times] = high[form.times] = arrivals / (form.size - 1)
+        witnesses, arrivals = self.witnesses(z, free.leaves, root)
+        z[form.times] = free.low[form.times] = free.high[form.times] = arrivals / (form.size - 1)
         drift = np.tile(drift / model.scale[model.states], form.size - 1)
-        slacks = np.zeros(self.program["x"].numel() - len(z))
-        arguments = {
-            "x0": np.concatenate([z, warm.solver["x"][len(z) :] if warm else slacks]),
-            "lbx": np.concatenate([low, slacks]),
-            "ubx": np.concatenate([high, slacks + np.inf]),
-            "lbg": np.concatenate([np.where(steps, drift, -np.inf), np.where(witnesses, floors, -np.inf)]),
-            "ubg": np.concatenate([np.where(steps, drift, np.inf), np.full(len(floors), np.inf)]),
-        }
-        found = None
+        slacks = warm.solver["x"][len(z) :] if warm else np.zeros(self.program["x"].numel() - len(z))
+        arguments = free.bounds(len(slacks), np.where(witnesses, floors, -np.inf), drift)
+        arguments["x0"], found = np.append(z, slacks), None
         if warm:
             multipliers = {"lam_x0": warm.solver["lam_x"], "lam_g0": warm.solver["lam_g"]}
-            found = self.warm.solve(model.run, **arguments, **multipliers)
+            found = self.warm.solve(**arguments, **multipliers)
         if found is None or not self.warm.solver.stats()["success"]:
-            found = self.cold.solve(model.run, **arguments)
+            found = self.cold.solve(**arguments)
         outside = np.maximum(arguments["lbg"] - found["g"], found["g"] - arguments["ubg"]).clip(0).sum()
         merit = np.nan_to_num(found["f"][0] / form.size + 10 * PENALTY * outside, nan=np.inf)
         violation = found["x"][len(z) :].max(initial=0) + outside
@@ -114,13 +112,10 @@ class Refiner:
 
     def descend(self, z: np.ndarray) -> Iterate:
         """Solve, and again for as long as the result names better witnesses."""
-        best = self.solve(z, self.floors)
-        open_leaves = self.form.settle(self.model.known, self.model.run.start)[3]
+        best, open_leaves = self.solve(z, self.floors), self.form.freedom().leaves
         for _ in range(8):
-            if (
-                self.model.run.over
-                or (self.witnesses(best.z, open_leaves, best.root)[0] == best.witnesses).all()
-            ):
+            named, _ = self.witnesses(best.z, open_leaves, best.root)
+            if self.model.run.over or (named == best.witnesses).all():
                 break
             if not _gains(tried := self.solve(best.z, self.floors), best):
                 break
@@ -132,7 +127,7 @@ class Refiner:
         form, run = self.form, self.model.run
         ahead = np.arange(form.size - run.start)
         change, sign = 0.3 if form.goals else 0.08, 1
-        while change * len(ahead) >= 0.9 and not run.over and any(op == "any" for op, _ in form.graph.gates):
+        while change * len(ahead) >= 0.9 and not run.over and any(op == ANY for op, _ in form.graph.gates):
             for way in (sign, -sign):
                 trace = form.unpack(best.z)
                 for row in trace[: self.model.inputs.stop, run.start :]:
@@ -174,10 +169,24 @@ class Refiner:
         fine = self.model.judge.confirmer.fine[:, : FINER * (form.size - 1)]
         for number in np.unique(graph.atom[form.pointwise & best.witnesses]):
             atom = graph.atoms[number]
-            lowest = form.on_trace([atom.large - atom.small], fine).reshape(-1, FINER).min(axis=1)
+            lowest = self.model.on_trace([atom.large - atom.small], fine).reshape(-1, FINER).min(axis=1)
             dips[number, 1:-1] = np.nan_to_num(-lowest).clip(0) * carried[number, :-2] * carried[number, 1:-1]
         worst = np.maximum(dips[graph.atom, graph.sample], dips[graph.atom, graph.sample + 1])
         return worst / form.gap_scale
+
+
+@contextmanager
+def refining(run: Run) -> Iterator[Refiner]:
+    """How each baseline starts and ends."""
+    with interruptible(run):
+        with run.compiling():
+            refiner = Refiner(Model(run))
+        yield refiner
+    if run.law:
+        run.notes.append(
+            "the plan was made on the `dynamics`, and misses on the plant: the trajectory is of its inputs "
+            "alone, while the policy steers back to the plan and may do better"
+        )
 
 
 def _gains(tried: Iterate, best: Iterate) -> bool:

@@ -1,21 +1,43 @@
 """A mission as variables, equations and inequalities, by multiple shooting. All the baselines start here."""
 
 import math
+from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from typing import Any
 
 import casadi as ca
 import numpy as np
 
-from stlc.ir.expr import Expr, evaluate, kinds, rewrite, substitute, walk
-from stlc.ir.formula import Always, Formula, Window
-from stlc.ir.system import POINTWISE, constants, mentioned
+from stlc.ir.expr import Expr, kinds, rewrite, substitute
+from stlc.ir.formula import Always, Window
+from stlc.ir.semantics import time_to
+from stlc.ir.system import POINTWISE, constants, formulas_in
 from stlc.kernels.grid import Grid
-from stlc.solvers.baselines.logic import ALL, ANY, Atom, Graph, Role, Unroller
+from stlc.solvers.baselines.logic import ALL, ANY, Atom, Graph, Unroller
 from stlc.solvers.baselines.model import Model, typical
 from stlc.solvers.baselines.translate import smooth, translate
 
 SHARP = 300  # of a `rho` inside an expression, against its comparisons' spread
+
+
+@dataclass(frozen=True, eq=False)
+class Freedom:
+    """What the past leaves open."""
+
+    low: np.ndarray  # the bounds on `z`
+    high: np.ndarray
+    steps: np.ndarray  # which defects
+    leaves: np.ndarray  # which of the graph's leaves
+
+    def bounds(self, slacks: int, floors: np.ndarray, drift: Any = 0.0) -> dict[str, np.ndarray]:
+        """For IPOPT, whose variables are `z` and slacks, and whose rows are the defects and floored ones."""
+        return {
+            "lbx": np.append(self.low, np.zeros(slacks)),
+            "ubx": np.append(self.high, np.full(slacks, np.inf)),
+            "lbg": np.append(np.where(self.steps, drift, -np.inf), floors),
+            "ubg": np.append(np.where(self.steps, drift, np.inf), np.full(len(floors), np.inf)),
+        }
 
 
 class Transcription:
@@ -31,7 +53,7 @@ class Transcription:
         self.size = math.ceil(problem.steps / stride) + 1
         self.knots = np.minimum(np.arange(self.size) * stride, problem.steps)
         self.grid = Grid(self.size, problem.dt * stride)
-        self.goals = [expr for expr in dict.fromkeys(walk(mentioned(problem))) if expr.op == "time_to"]
+        self.goals = formulas_in(problem, "time_to")
         self.graph = graph = self._unroll(bridged)
         self.root, self.unbridged = graph.roots[:2]
         self.arrivals = np.array(graph.roots[2:], int).reshape(-1, self.size)  # each goal's node by knot
@@ -45,7 +67,7 @@ class Transcription:
         free = [origin + scale * row for origin, scale, row in zip(model.origin, model.scale, scaled)]
         self._rows = self._rows_at(free, 0)
         horizon = problem.steps * problem.dt
-        self._rows |= {goal: self.z[int(place)] * horizon for goal, place in zip(self.goals, self.times)}
+        self._rows |= {time_to(goal): self.z[int(at)] * horizon for goal, at in zip(self.goals, self.times)}
 
         reached = free[:count]
         for ahead in range(stride):
@@ -96,17 +118,18 @@ class Transcription:
         trace[model.inputs] = rows[model.inputs][:, samples // self.stride]
         return trace
 
-    def settle(self, trace: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Fix the past: the bounds on `z`, and which defects and which leaves are still open."""
+    def freedom(self, past: tuple[np.ndarray, int] | None = None) -> Freedom:
+        """Fix a trace up to a sample: by default, the run's history."""
+        trace, start = past or (self.model.known, self.model.run.start)
         now, count = min(math.ceil(start / self.stride), self.size - 2), self.model.states.stop
-        past = self.pack(trace[:, np.minimum(np.arange(trace.shape[1]), start)])
-        fixed = np.arange(len(past)) < self.places[count, now]
+        z = self.pack(trace[:, np.minimum(np.arange(trace.shape[1]), start)])
+        fixed = np.arange(len(z)) < self.places[count, now]
         fixed[self.places[count:, -1] + len(self.places)] = True  # the inputs after the last step
         fixed[-1] = not self.rises.any()
-        low, high = np.where(fixed, past, -np.inf), np.where(fixed, past, np.inf)
+        low, high = np.where(fixed, z, -np.inf), np.where(fixed, z, np.inf)
         low[self.times], high[self.times], low[-1], high[-1] = 0, 1, 0, min(high[-1], 1e3)
         ahead = self.graph.sample + self.reads_input > now
-        return low, high, np.repeat(np.arange(self.size - 1) >= now, count), ahead | ~self.pointwise
+        return Freedom(low, high, np.repeat(np.arange(self.size - 1) >= now, count), ahead | ~self.pointwise)
 
     def gap(self, atom: Atom) -> Expr:
         """Zero where the atom just reaches its margin. The tip of a norm's cone is rounded off."""
@@ -117,27 +140,25 @@ class Transcription:
                 return sign * (math.sqrt(radius**2 + blunt) - (cone.args[0] + blunt).apply("sqrt"))
         return large - small - atom.margin
 
-    def on_trace(self, roots: list[Expr], trace: np.ndarray) -> np.ndarray:
-        """Pointwise expressions on the columns of a trace."""
-        values = constants(self.problem) | dict(zip(self.model.system.leaves, trace))
-        rows = evaluate(self.model.system.causal(roots), values)
-        return np.array([np.broadcast_to(row, trace.shape[1]) for row in rows]).reshape(-1, trace.shape[1])
-
     def _unroll(self, bridged: bool) -> Graph:
-        problem, unroller = self.problem, Unroller(self.grid, self._settled, rough=self.stride > 1)
-        goals = [unroller.unroll(goal.data, problem.margin, "guard") for goal in self.goals]
-        needs: list[tuple[Formula, float, Role]]
-        needs = [(task.formula, max(task.margin, 0), "task") for task in problem.tasks]
-        for limit in problem.limits:
-            needs.append(
-                (limit.formula if limit.whole_plan else Always(Window(), limit.formula), 0.0, "limit")
-            )
+        problem, unroller = self.problem, self._unroller()
+        goals = [unroller.unroll(goal, problem.margin, "guard") for goal in self.goals]
         arrives = [unroller.join(ANY, *nodes) for nodes in goals]
-        roots = {
-            way: unroller.join(ALL, *(unroller.unroll(*need, way)[0] for need in needs), *arrives)
-            for way in {bridged, bridged and self.stride > 1}
-        }
-        return Graph(unroller, [roots[bridged], roots.get(False, roots[bridged]), *chain(*goals)])
+        limits = [
+            each.formula if each.whole_plan else Always(Window(), each.formula) for each in problem.limits
+        ]
+
+        @cache
+        def root(bridged: bool) -> int:
+            needs = [unroller.unroll(t.formula, max(t.margin, 0), "task", bridged)[0] for t in problem.tasks]
+            needs += [unroller.unroll(limit, 0.0, "limit", bridged)[0] for limit in limits]
+            return unroller.join(ALL, *needs, *arrives)
+
+        unbridged = root(bridged and self.stride > 1)  # only the refinement, on all samples, tries without
+        return Graph(unroller, [root(bridged), unbridged, *chain(*goals)])
+
+    def _unroller(self) -> Unroller:
+        return Unroller(self.grid, self._settled, rough=self.stride > 1)
 
     def _settled(self, atom: Atom) -> Any:
         sides = substitute([atom.large, atom.small], self.problem.bindings)
@@ -149,7 +170,7 @@ class Transcription:
                 return [sign * side.data > 0] * self.size
         if not found <= POINTWISE - {"state", "input"} or atom.role == "number":
             return None
-        large, small = self.on_trace(sides, self.model.known[:, self.knots])
+        large, small = self.model.on_trace(sides, self.model.known[:, self.knots])
         with np.errstate(invalid="ignore"):
             if atom.role == "limit":
                 return large - small >= -1e-9 * np.nan_to_num(np.abs(large), posinf=0)
@@ -165,7 +186,7 @@ class Transcription:
 
     def _scan(self, expr: Expr, *args: Any) -> Any:
         if expr.op == "rho":
-            unroller = Unroller(self.grid, self._settled, rough=self.stride > 1)
+            unroller = self._unroller()
             graph = Graph(unroller, unroller.unroll(expr.data, 0.0, "number"))
             leaves = self._at_leaves(graph, [atom.large - atom.small for atom in graph.atoms])
             return smooth(graph, graph.roots)(leaves, SHARP / self._spread(leaves, 0 * graph.atom, 1)[0]).T
@@ -195,7 +216,7 @@ class Transcription:
                 return None
             a, b = expr.args[0], expr.args[-1]
             square = {"sqrt": a, "abs": a * a}.get(expr.op, (a - b) * (a - b))
-            size = (square + 1e-5 * typical(self.on_trace([square], probes))[0]).apply("sqrt")
+            size = (square + 1e-5 * typical(self.model.on_trace([square], probes))[0]).apply("sqrt")
             return {"min": (a + b - size) / 2, "max": (a + b + size) / 2}.get(expr.op, size)
 
         return rewrite([cost], rule)[0]

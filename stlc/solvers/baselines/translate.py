@@ -62,9 +62,11 @@ def smooth(graph: Graph, nodes: Iterable[int]) -> Any:
 class Ipopt(ca.Callback):
     """A silent solver that stops as soon as the run is over. It is its own iteration callback."""
 
-    def __init__(self, program: dict[str, Any], options: dict[str, Any], expand: bool = False) -> None:
+    def __init__(
+        self, run: Run, program: dict[str, Any], options: dict[str, Any], expand: bool = False
+    ) -> None:
         super().__init__()
-        self.run: Run | None = None
+        self.run = run
         self.construct("stop", {})
         settings = {"print_level": 0, "sb": "yes", "nlp_scaling_method": "none", **options}
         quiet = {"print_time": False, "show_eval_warnings": False, "calc_lam_p": False, "expand": expand}
@@ -72,9 +74,8 @@ class Ipopt(ca.Callback):
             "plan", "ipopt", program, {"ipopt": settings, "iteration_callback": self, **quiet}
         )
 
-    def solve(self, run: Run, **arguments: Any) -> dict[str, np.ndarray]:
+    def solve(self, **arguments: Any) -> dict[str, np.ndarray]:
         """The last iterate, converged or not: the confirmation judges it."""
-        self.run = run
         return {name: value.full().ravel() for name, value in self.solver(**arguments).items()}
 
     def get_n_in(self) -> int:
@@ -84,7 +85,6 @@ class Ipopt(ca.Callback):
         return ca.Sparsity(0, 0)
 
     def eval(self, _: Any) -> list[int]:
-        assert self.run
         return [int(self.run.over)]
 
 
