@@ -169,7 +169,7 @@ class Mission:
         `ranges` gives the lowest and highest start of some states. `out` is the file to write, which is
         also a checkpoint that an interrupted training resumes from.
         """
-        from stlc.learning.guidance import train
+        from stlc.learning.training import train
 
         problem = self.with_params(params)
         options = {"seed": seed, "threads": threads or _cores(), "signals": _signals(problem, data)}

@@ -43,11 +43,13 @@ class GuideNetwork:
                     f"but this mission has {', '.join(wanted) or 'none'}"
                 )
 
-    def save(self, path: str | os.PathLike[str], extra: Mapping[str, Any] | None = None) -> None:
-        """Write the file that docs/guidance.md describes."""
-        arrays: dict[str, Any] = {name: np.array(getattr(self, name)) for name in _PARTS}
-        buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, format=FORMAT, **arrays, **self.network.arrays(), **extra or {})
+    def arrays(self) -> dict[str, Any]:
+        return {name: np.array(getattr(self, name)) for name in _PARTS} | self.network.arrays()
+
+    def save(self, path: str | os.PathLike[str], **training: Any) -> None:
+        """Write the file that docs/guidance.md describes. `training` makes it a checkpoint."""
+        arrays = self.arrays() | {f"training.{name}": value for name, value in training.items()}
+        np.savez(buffer := io.BytesIO(), allow_pickle=False, format=FORMAT, **arrays)
         write_whole({Path(path): buffer.getvalue()})
 
     @classmethod
@@ -66,8 +68,7 @@ class GuideNetwork:
     @cached_property
     def fingerprint(self) -> bytes:
         """The same for networks that compile to the same kernel."""
-        parts = [*(np.array(getattr(self, name)) for name in _PARTS), *self.network.arrays().values()]
-        return b"".join(part.tobytes() for part in parts)
+        return b"".join(part.tobytes() for part in self.arrays().values())
 
 
 _PARTS = ("states", "inputs", "predicates", "ahead", "seen")

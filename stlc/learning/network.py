@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,13 @@ import numpy as np
 from stlc.ir.expr import Expr, Operand, dot, lift
 
 FORMAT = 1
-# Each one's value on arrays, its slope given that value, and its expression.
-ACTIVATIONS: dict[str, tuple[Any, Any, Any]] = {
-    "relu": (lambda z: np.maximum(z, 0), lambda y: y > 0, lambda z: z.at_least(0)),
-    "tanh": (np.tanh, lambda y: 1 - y * y, lambda z: z.apply("tanh")),
-}
+PREFIX = "network."  # of the stored arrays
+DRAWN = 1000  # the batches drawn at once
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """`offset + scale * layers((features - center) / spread)`. The last layer is linear.
+    """`offset + scale * layers((features - center) / spread)`. The last layer is linear, the others ReLU.
 
     `weights` is flat, for optimisers: each layer's matrix, a row for each input, and then its biases.
     """
@@ -30,21 +27,14 @@ class Network:
     spread: np.ndarray
     offset: np.ndarray
     scale: np.ndarray
-    activation: str = "relu"  # one instruction in a kernel
 
     @classmethod
     def random(
-        cls,
-        features: np.ndarray,
-        targets: np.ndarray,
-        hidden: Sequence[int],
-        rng: np.random.Generator,
-        activation: str = "relu",
+        cls, features: np.ndarray, targets: np.ndarray, hidden: Sequence[int], rng: np.random.Generator
     ) -> "Network":
         """An untrained network, scaled to suit these samples, a row each. It gives the targets' mean."""
         sizes = (features.shape[1], *hidden, targets.shape[1])
-        weights = np.zeros(sum((a + 1) * b for a, b in pairwise(sizes)))
-        network = cls(sizes, weights, *_moments(features), *_moments(targets), activation)
+        network = cls(sizes, np.zeros(_count(sizes)), *_moments(features), *_moments(targets))
         for layer in network.layers()[:-1]:
             layer[:] = rng.normal(0, len(layer) ** -0.5, layer.shape)
         return network
@@ -63,19 +53,17 @@ class Network:
         values, layers = [scaled], self.layers()
         for layer in layers:
             total = values[-1] @ layer[:-1] + layer[-1]
-            values.append(total if layer is layers[-1] else ACTIVATIONS[self.activation][0](total))
+            values.append(total if layer is layers[-1] else np.maximum(total, 0))
         return values
 
-    def gradient(self, features: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """Of a loss by the weights, given its `slopes` by the outputs at each row of `features`."""
-        return self._backward(self._forward((features - self.center) / self.spread), slopes * self.scale)
-
-    def _backward(self, values: list[np.ndarray], slopes: np.ndarray) -> np.ndarray:
-        parts: list[np.ndarray] = []
-        for layer, below in zip(self.layers()[::-1], values[-2::-1]):
+    def gradient(self, scaled: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """Of half the layers' mean squared error, by the weights. Rows are samples, already scaled."""
+        *values, outputs = self._forward(scaled)
+        slopes, parts = (outputs - wanted) / len(wanted), []
+        for layer, below in zip(self.layers()[::-1], values[::-1]):
             parts += [slopes.sum(0), (below.T @ slopes).ravel()]
             if below is not values[0]:
-                slopes = slopes @ layer[:-1].T * ACTIVATIONS[self.activation][1](below)
+                slopes = slopes @ layer[:-1].T * (below > 0)
         return np.concatenate(parts[::-1])
 
     def fit(
@@ -93,10 +81,10 @@ class Network:
         inputs, wanted = (features - self.center) / self.spread, (targets - self.offset) / self.scale
         fitted, adam = replace(self, weights=self.weights.copy()), Adam()
         chances = None if importance is None else importance / importance.sum()
-        for step, rows in enumerate(rng.choice(len(inputs), (steps, batch), p=chances)):
-            values = fitted._forward(inputs[rows])
-            slope = fitted._backward(values, (values[-1] - wanted[rows]) / batch)
-            fitted.weights[:] -= rate * (1 - step / steps) * adam(slope)
+        shapes = [(min(left, DRAWN), batch) for left in range(steps, 0, -DRAWN)]
+        draws = (rng.choice(len(inputs), shape, p=chances) for shape in shapes)
+        for step, rows in enumerate(chain.from_iterable(draws)):
+            fitted.weights[:] -= rate * (1 - step / steps) * adam(fitted.gradient(inputs[rows], wanted[rows]))
         return fitted
 
     def expressions(
@@ -111,39 +99,44 @@ class Network:
         for layer in layers:
             values = [dot(values, column[:-1]) + column[-1] for column in layer.T]
             if layer is not layers[-1]:
-                values = [ACTIVATIONS[self.activation][2](value) for value in values]
+                values = [value.at_least(0) for value in values]
         return [value * scale + offset for value, scale, offset in zip(values, self.scale, self.offset)]
 
-    def arrays(self, prefix: str = "network.") -> dict[str, np.ndarray]:
+    def arrays(self) -> dict[str, np.ndarray]:
         """The stored form, for `np.savez`. It needs no pickle."""
-        return {prefix + name: np.asarray(value) for name, value in {"format": FORMAT, **vars(self)}.items()}
+        parts = {"format": FORMAT, **vars(self), "activation": "relu"}
+        return {PREFIX + name: np.asarray(value) for name, value in parts.items()}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str = "network.") -> "Network":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Network":
         """Raises ValueError, LookupError or TypeError on arrays that are not a network's of this format."""
-        sizes, activation = tuple(map(int, arrays[prefix + "sizes"])), str(arrays[prefix + "activation"])
-        names = ("weights", "center", "spread", "offset", "scale")
-        weights, center, spread, offset, scale = parts = [arrays[prefix + n].astype(float) for n in names]
-        lengths = [sum((a + 1) * b for a, b in pairwise(sizes)), sizes[0], sizes[0], sizes[-1], sizes[-1]]
+        sizes = tuple(map(int, arrays[PREFIX + "sizes"]))
+        parts = [arrays[PREFIX + n].astype(float) for n in ("weights", "center", "spread", "offset", "scale")]
+        lengths = [_count(sizes), sizes[0], sizes[0], sizes[-1], sizes[-1]]
         sound = all(part.shape == (n,) and np.isfinite(part).all() for part, n in zip(parts, lengths))
-        if int(arrays[prefix + "format"]) != FORMAT or activation not in ACTIVATIONS or not sound:
+        known = int(arrays[PREFIX + "format"]) == FORMAT and str(arrays[PREFIX + "activation"]) == "relu"
+        if not (known and sound):
             raise ValueError("not a network that this version can read")
-        return cls(sizes, weights, center, spread, offset, scale, activation)
+        return cls(sizes, *parts)
 
 
+@dataclass(eq=False)
 class Adam:
     """Kingma and Ba's optimiser. Called on each gradient in turn, it gives a step of about unit size."""
 
-    def __init__(self) -> None:
-        self.mean: Any = 0.0
-        self.square: Any = 0.0
-        self.count = 0
+    mean: Any = 0.0
+    square: Any = 0.0
+    count: int = 0
 
     def __call__(self, gradient: np.ndarray) -> np.ndarray:
         self.count += 1
         self.mean = 0.9 * self.mean + 0.1 * gradient
         self.square = 0.999 * self.square + 0.001 * gradient * gradient
         return self.mean / (1 - 0.9**self.count) / (np.sqrt(self.square / (1 - 0.999**self.count)) + 1e-12)
+
+
+def _count(sizes: Sequence[int]) -> int:
+    return sum((a + 1) * b for a, b in pairwise(sizes))
 
 
 def _moments(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

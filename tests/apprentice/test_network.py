@@ -8,12 +8,12 @@ from stlc.ir.expr import evaluate, variables
 from stlc.learning.network import Network
 
 
-@pytest.fixture(params=["relu", "tanh"])
-def fitted(request):
+@pytest.fixture
+def fitted():
     rng = np.random.default_rng(0)
     x = rng.uniform([1e6, -1e-3, 7], [1e6 + 2, 1e-3, 7], (500, 3))
     y = np.stack([np.sin(2 * (x[:, 0] - 1e6)), 50 + 1e4 * x[:, 1]], 1)
-    return Network.random(x, y, (16, 16), rng, request.param).fit(x, y, rng, steps=600), x, y
+    return Network.random(x, y, (16, 16), rng).fit(x, y, rng, steps=600), x, y
 
 
 def test_it_fits_whatever_the_units(fitted):
@@ -32,8 +32,12 @@ def test_expressions_agree_with_arrays(fitted):
 def test_the_gradient_matches_finite_differences(fitted):
     network, x, y = fitted
     nudge = 1e-7 * np.random.default_rng(1).normal(size=len(network.weights))
-    up, down = ((replace(network, weights=network.weights + way * nudge)(x) * y).sum() for way in (1, -1))
-    assert network.gradient(x, y) @ nudge == pytest.approx((up - down) / 2, rel=1e-4)
+    up, down = (replace(network, weights=network.weights + way * nudge)(x) for way in (1, -1))
+    higher, lower = ((((outputs - 2 * y) / network.scale) ** 2).sum(1).mean() / 2 for outputs in (up, down))
+    gradient = network.gradient(
+        (x - network.center) / network.spread, (2 * y - network.offset) / network.scale
+    )
+    assert gradient @ nudge == pytest.approx((higher - lower) / 2, rel=1e-4)
 
 
 def test_it_is_stored_without_pickles_and_damage_is_refused(fitted):

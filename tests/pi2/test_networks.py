@@ -63,6 +63,14 @@ def test_an_interrupted_training_resumes_and_spares_a_finished_file(tmp_path):
         assert list(tmp_path.iterdir()) == [out]
 
 
+def test_checkpoints_grow_apart_so_that_writing_them_takes_linear_time(monkeypatch):
+    monkeypatch.setattr("stlc.learning.teacher.Teacher.solve", lambda self, rng: rng.normal(size=(1, 6)))
+    monkeypatch.setattr("stlc.learning.network.Network.fit", lambda self, *_, **__: self)
+    reports = []
+    stlc.parse(LINE).train(problems=20_000, progress=reports.append)
+    assert sum(report.solved for report in reports) < 25 * 20_000
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
