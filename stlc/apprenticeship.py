@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from stlc.errors import StlcError
+from stlc.errors import StlcError, missing_extra
 from stlc.ir.problem import Problem
 from stlc.learning.apprentice.dynamics import Dynamics
-from stlc.learning.apprentice.loop import Cycle, Learning
+from stlc.learning.apprentice.loop import Cycle, Learning, World
 from stlc.learning.apprentice.reward import Reward
 from stlc.solution import FORMAT, Solution, identity, opened
-from stlc.solvers.closed_loop import drive
 from stlc.solvers.run import Run
-from stlc.solvers.simulation import Ranges, wilson
+from stlc.solvers.simulation import Ranges, followed, tally
 
 
 @dataclass(eq=False, repr=False)
@@ -95,20 +94,16 @@ def learn(
         )
     rng = np.random.default_rng(seed)
     with ExitStack() as stack:
-        world: Any
+        world: World
         if env is None:
             world = Dynamics(problem, ranges, rng, cloning="cloning" not in without)
         else:
-            from stlc.learning.apprentice.environment import Environment, make
-
-            made = stack.enter_context(make(env, env_options or {})) if isinstance(env, str) else env
-            world = Environment(problem, made, rng)
-        shown = [
-            world.judge.read(
-                each, str(each) if isinstance(each, str | os.PathLike) else f"demonstration {n}", **reading
-            )
-            for n, each in enumerate(demonstrations, 1)
-        ]
+            try:
+                from stlc.learning.apprentice.environment import Environment, make
+            except ModuleNotFoundError as error:
+                raise missing_extra(f"an environment needs {error.name}", "gym") from error
+            world = Environment(problem, stack.enter_context(make(env, env_options or {})), rng)
+        shown = [world.judge.read(each, place, **reading) for place, each in enumerate(demonstrations, 1)]
         learning = Learning(world, shown, rng, rewarded="reward" not in without)
         ready = time.perf_counter()
         learning.run(cycles, target, time_limit, progress)
@@ -121,15 +116,11 @@ def learn(
     solution.result |= {
         "method": "apprentice",
         "seed": seed,
-        "success_rate": float(trials.mean()),
-        "interval": wilson(trials.mean(), len(trials)),
-        "runs": len(trials),
+        **tally(trials),
         "weights": dict(zip(solution.tasks, learning.cycles[-1].weights.tolist())),
         "steps": steps,
         "demonstrations": learning.ranking(),
-        "cycles": [
-            {key: np.asarray(value).tolist() for key, value in vars(c).items()} for c in learning.cycles
-        ],
+        "cycles": [cycle.result for cycle in learning.cycles],
         "interrupted": learning.interrupted,
         "notes": world.judge.notes,
         "seconds": seconds | {"total": time.perf_counter() - began},
@@ -140,9 +131,8 @@ def learn(
 
 def _own_start(problem: Problem, learning: Learning, began: float) -> Solution:
     """The policy's run from the spec's own start, confirmed as any plan is."""
-    run, count = Run(problem, rollouts=learning.world.steps // problem.steps), len(problem.x)
-    trace = drive(run, lambda k, trace: learning.policy(k * problem.dt, trace[:count, k]))
-    run.offer(trace[len(run.confirmer.system.x) :][: len(problem.u), : problem.steps].T)
+    run = Run(problem, rollouts=learning.world.steps // problem.steps)
+    run.offer(followed(run, learning.policy).inputs)
     return Solution.of(run, began)
 
 
@@ -161,13 +151,5 @@ def _one_episode(problem: Problem, learning: Learning) -> Solution:
         **identity(problem),
     }
     trajectory = {"t": episode.times} | world.judge.table(episode.states, episode.inputs)
-    return Solution(
-        result,
-        problem.source,
-        trajectory,
-        episode.states,
-        episode.inputs,
-        np.empty((0, 4)),
-        {},
-        lambda: learning.policy,
-    )
+    parts = trajectory, episode.states, episode.inputs, np.empty((0, 4))
+    return Solution(result, problem.source, *parts, {}, lambda: learning.policy)

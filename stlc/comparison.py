@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from stlc.ir.problem import Problem
 from stlc.solution import Solution
 from stlc.solvers import METHODS
 from stlc.solvers.run import NotApplicable, Run
-from stlc.solvers.simulation import Simulator, check_runs, wilson
+from stlc.solvers.simulation import Simulator, check_runs, tally
 
 FIGURES = (
     *("status", "robustness", "cost", "seconds", "compile_seconds", "first_satisfying"),
@@ -40,12 +40,8 @@ class Comparison:
     @property
     def result(self) -> dict[str, Any]:
         """What `stlc compare --json` prints."""
-        return {
-            "format": 1,
-            "methods": self.methods,
-            "skipped": self.skipped,
-            "interrupted": self.interrupted,
-        }
+        found = {"methods": self.methods, "skipped": self.skipped, "interrupted": self.interrupted}
+        return {"format": 1, **found}
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write each solution to a subfolder named after its method, then `result.json` and `report.html`."""
@@ -70,12 +66,12 @@ def compare(
     signals: np.ndarray | None,
 ) -> Comparison:
     """`solve(method=...)` solves the problem. A method that fails loses no other, and nor does Ctrl-C."""
-    check_runs(runs, seed)
+    check_runs(runs, seed, threads)
     names = list(dict.fromkeys(METHODS if methods is None else methods))
     if not names or not set(names) <= METHODS.keys():
         wrong = "".join(f"there is no method `{name}`; " for name in names if name not in METHODS)
         raise StlcError(f"{wrong}choose one or more of {', '.join(METHODS)}")
-    comparison, simulator = Comparison(), None
+    comparison, simulator = Comparison(), Simulator(problem)
     for name in names:
         row: dict[str, Any] = dict.fromkeys(FIGURES) | {"status": "error", "notes": []}
         comparison.methods[name] = row
@@ -85,14 +81,13 @@ def compare(
             if solution.result["interrupted"]:
                 raise KeyboardInterrupt
             if name == "mpc" and any(problem.noise):
-                own = replace(problem, settings=replace(problem.settings, method=name))
-                row |= _closed_loops(Run(own, seed, time_limit=time_limit, signals=signals), solution, runs)
+                run = Run(problem, seed, time_limit=time_limit, signals=signals, warm=solution.inputs)
+                row |= _closed_loops(run, runs, row["notes"])
                 continue
-            simulator = simulator or Simulator(problem)
             simulation = simulator.run(solution.policy, runs, seed=seed, threads=threads, signals=signals)
-            row |= {"success_rate": simulation.success_rate, "interval": simulation.interval, "runs": runs}
+            row |= tally(simulation.succeeded)
             if name != "mpc":
-                row["step_seconds"] = call_seconds(solution)
+                row["step_seconds"] = _call_seconds(solution)
         except KeyboardInterrupt:
             comparison.interrupted = True
             row["notes"].append("interrupted")
@@ -108,7 +103,7 @@ def compare(
     return comparison
 
 
-def call_seconds(solution: Solution) -> float:
+def _call_seconds(solution: Solution) -> float:
     """The median time of one call of the policy, along its own plan."""
     policy, times, spans = solution.policy, solution.trajectory["t"].tolist(), []
     for k in np.resize(np.arange(len(times) - 1), 500).tolist():
@@ -129,19 +124,13 @@ def _figures(solution: Solution) -> dict[str, Any]:
     }
 
 
-def _closed_loops(run: Run, solution: Solution, runs: int) -> dict[str, Any]:
+def _closed_loops(run: Run, runs: int, notes: list[str]) -> dict[str, Any]:
     """MPC is its own feedback, so it has to solve again at every sample of every noisy run."""
     from stlc.solvers.baselines.mpc import trials
 
-    run.warm = solution.inputs
     outcomes, step_seconds = trials(run, runs)
     if run.interrupted:
         raise KeyboardInterrupt
-    notes = _figures(solution)["notes"]
     if len(outcomes) < runs:
         notes.append(f"the time limit allowed {len(outcomes)} of the {runs:,} noisy runs")
-    found = {"runs": len(outcomes), "step_seconds": step_seconds, "notes": notes}
-    if not outcomes:
-        return found
-    rate = sum(outcomes) / len(outcomes)
-    return found | {"success_rate": rate, "interval": wilson(rate, len(outcomes))}
+    return {"step_seconds": step_seconds} | (tally(outcomes) if outcomes else {"runs": 0})

@@ -141,9 +141,7 @@ def sweep(
     result = {"format": FORMAT, "mission": identity(problem)["mission"], "over": axes, "seeds": seeds}
     result |= {"planned": len(names), "resumed": resumed, "interrupted": len(done) < len(names)}
     result |= {"error": stopped, "files": {}, "runs": [outcome.result for outcome in outcomes]}
-    swept = Sweep(
-        result, [outcome.curve for outcome in outcomes], [outcome.trajectory for outcome in outcomes]
-    )
+    swept = Sweep(result, [each.curve for each in outcomes], [each.trajectory for each in outcomes])
     if out is not None and outcomes:
         swept.save(out)
     return swept
@@ -158,8 +156,11 @@ def _values(name: str, given: Any) -> list[Any]:
 
 
 def _seeds(given: int | Iterable[int], points: int) -> list[int]:
-    listed = given if isinstance(given, Iterable) else range(given)
-    seeds = list(dict.fromkeys(map(index, itertools.islice(listed, MOST_RUNS + 1))))
+    try:
+        listed = given if isinstance(given, Iterable) else range(given)
+        seeds = list(dict.fromkeys(map(index, itertools.islice(listed, MOST_RUNS + 1))))
+    except TypeError:
+        seeds = []
     if not seeds or min(seeds) < 0:
         raise StlcError("`seeds` must be a count above zero, or a list of seeds that are not negative")
     if len(seeds) * points > MOST_RUNS:

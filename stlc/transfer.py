@@ -7,29 +7,30 @@ import numpy as np
 
 from stlc.errors import Source, StlcError
 from stlc.frontend import compile_problem
-from stlc.ir.problem import Problem, Variable, named
-from stlc.solution import Solution
+from stlc.ir.problem import Problem, Variable
+from stlc.solution import Solution, identity
 
 
 def problem_for(solution: Solution, source: Source, params: Mapping[str, Any] | None) -> Problem:
     """The mission with the params that were replaced for the solve, then `params`. It must fit the policy."""
-    own = solution.problem
+    if not isinstance(solution, Solution):
+        raise StlcError("`simulate` takes a `Solution`: open a saved one with `stlc.load_solution`")
+    own, usual = solution.problem, _params(solution.source, {})
     replaced: dict[str, Any] = {}
-    plain = compile_problem(solution.source)
-    for param in own.params:  # one at a time, so that a param defined by another still follows it
-        if _values(plain)[param.name] != (value := _values(own)[param.name]):
-            replaced[param.name] = value
-            plain = compile_problem(solution.source, replaced)
-    shared = replaced.keys() & _values(compile_problem(source)).keys()
+    for name, value in identity(own)["params"].items():
+        if usual[name] != value:  # one at a time, so that a param defined by another still follows it
+            replaced[name] = value
+            usual = _params(solution.source, replaced)
+    shared = replaced.keys() & _params(source, {}).keys()
     problem = compile_problem(source, {name: replaced[name] for name in shared} | dict(params or {}))
     if not (problem.steps and problem.dynamics):
         raise StlcError(f"{source.path} has no `horizon` or no `dynamics`, so there is nothing to simulate")
     for kind in ("states", "inputs"):
-        made, wanted = (", ".join(map(_declared, getattr(each, kind))) for each in (own, problem))
+        made, wanted = (", ".join(map(_declared, getattr(each, kind))) or "none" for each in (own, problem))
         if made != wanted:
-            raise StlcError(
-                f"the solution is for the {kind} {made}, but {source.path} has {wanted or 'none'}"
-            )
+            raise StlcError(f"the solution is for the {kind} {made}, but {source.path} has {wanted}")
+    if (solution.policy.states, len(solution.policy.law.inputs)) != (len(problem.x), len(problem.u)):
+        raise StlcError("the policy is for an environment whose observations or actions are not the spec's")
     return problem
 
 
@@ -47,11 +48,8 @@ def stored_signals(solution: Solution, problem: Problem) -> np.ndarray | None:
     return np.vstack(rows)
 
 
-def _values(problem: Problem) -> dict[str, Any]:
-    return {
-        name: rows[0].tolist()
-        for name, rows in named(problem.params, np.array([problem.param_values])).items()
-    }
+def _params(source: Source, replaced: Mapping[str, Any]) -> dict[str, Any]:
+    return identity(compile_problem(source, replaced))["params"]
 
 
 def _declared(variable: Variable) -> str:

@@ -83,6 +83,26 @@ def test_threads_change_nothing_and_the_seed_does(solution):
     assert np.array_equal(one.input_spread, three.input_spread)
 
 
+def test_a_seed_may_be_a_numpy_integer(solution):
+    mission = stlc.parse(WINDY)
+    assert mission.simulate(solution, seed=np.int64(3)).result == mission.simulate(solution, seed=3).result
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"runs": 1e3}, "whole numbers"),
+        ({"threads": -1}, "not negative"),
+        ({"ranges": {"p": 1}}, "a pair"),
+        ({"ranges": {"p": (0, 1, 2)}}, "a pair"),
+        ({"solution": "out"}, "load_solution"),
+    ],
+)
+def test_bad_arguments_get_a_message(solution, options, message):
+    with pytest.raises(stlc.StlcError, match=message):
+        stlc.parse(WINDY).simulate(**{"solution": solution} | options)
+
+
 def test_range_of_starts():
     text = "horizon 1 step 0.5 state x = 5e6 input u limit u == 0 dynamics { x' = u }"
     text += " task always x >= 5e6 + 0.25"

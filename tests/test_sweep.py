@@ -202,6 +202,12 @@ def test_a_cluster_gives_the_same_plans_and_outlives_a_worker(mission, local, cl
     assert "was lost" in sweep.result["error"] and statuses(sweep)[0] == "satisfied"
 
 
+@pytest.mark.parametrize("seeds", [0, 2.0, [-1], "12"])
+def test_seeds_are_a_count_or_whole_numbers(mission, seeds):
+    with pytest.raises(stlc.StlcError, match="`seeds` must be"):
+        mission.sweep(seeds=seeds)
+
+
 def test_no_scheduler_is_a_clear_error(path, monkeypatch):
     pytest.importorskip("distributed")
     monkeypatch.setattr("stlc.workers.CONNECTING", 0.3)

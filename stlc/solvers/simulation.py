@@ -3,36 +3,34 @@
 import math
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from stlc.errors import StlcError
-from stlc.ir.calculus import slopes
-from stlc.ir.expr import ZERO, Expr, const, kinds, rewrite, substitute, total, var, variables
-from stlc.ir.formula import Always, Compare, Formula, Window, transform
+from stlc.ir.expr import const, substitute, var, variables
 from stlc.ir.problem import Problem
 from stlc.ir.saturation import LEEWAY
-from stlc.ir.semantics import Planned, expand
 from stlc.ir.system import constants, discretise
 from stlc.kernels.emit import KEY, LANES
 from stlc.kernels.grid import Grid
 from stlc.kernels.native import addresses, build, empty
 from stlc.kernels.program import Program
 from stlc.kernels.rollout import NOISE_STREAMS, Block, Rollout
-from stlc.kernels.single import from_origin, normals
+from stlc.kernels.single import normals
 from stlc.solvers.closed_loop import drive, judged
-from stlc.solvers.confirm import as_task
+from stlc.solvers.plan import Plan
 from stlc.solvers.policy import Policy
 from stlc.solvers.run import Run
+from stlc.solvers.scores import scores
 
 Ranges = Mapping[str, tuple[Any, Any]]  # the lowest and highest start of some states
 WIDTH = LANES.width
 SHARE = 256  # the runs in one thread's task; fixed, so that sums do not depend on the thread count
 MAX_RUNS = 10**7
-SINGLE = 2e-6  # float32's rounding, after a few operations
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,13 +96,22 @@ class Simulation:
         }
 
 
-def check_runs(runs: int, seed: int) -> None:
-    if not 1 <= runs <= MAX_RUNS or seed < 0:
-        raise StlcError(f"`runs` must be from 1 to {MAX_RUNS:,}, and `seed` cannot be negative")
+def check_runs(runs: int, seed: int, threads: int) -> None:
+    if not all(isinstance(each, Integral) and each >= 0 for each in (runs, seed, threads)):
+        raise StlcError("`runs`, `seed` and `threads` must be whole numbers, and not negative")
+    if not 1 <= runs <= MAX_RUNS:
+        raise StlcError(f"`runs` must be from 1 to {MAX_RUNS:,}")
 
 
-def wilson(rate: float, runs: int, z: float = 1.959964) -> tuple[float, float]:
+def tally(succeeded: Any) -> dict[str, Any]:
+    """The figures that a result gives for some runs, from whether each succeeded."""
+    rate, runs = float(np.mean(succeeded)), len(succeeded)
+    return {"success_rate": rate, "interval": wilson(rate, runs), "runs": runs}
+
+
+def wilson(rate: float, runs: int) -> tuple[float, float]:
     """Wilson's 95 % score interval for a share of `runs`."""
+    z = 1.959964
     centre, half = rate + z * z / (2 * runs), z * math.sqrt(rate * (1 - rate) / runs + (z / runs) ** 2 / 4)
     low, high = ((centre + side) / (1 + z * z / runs) for side in (-half, half))
     return low if rate > 0 else 0.0, high if rate < 1 else 1.0
@@ -133,7 +140,7 @@ class Simulator:
     ) -> Simulation:
         """Run i meets the same noise and start whatever the policy, `runs` or `threads`."""
         problem = self.problem
-        check_runs(runs, seed)
+        check_runs(runs, seed, threads)
         signals = np.empty((0, problem.steps + 1)) if signals is None else np.ascontiguousarray(signals)
         if not any(problem.noise) and not ranges:
             return self._undisturbed(policy, runs, signals)
@@ -149,9 +156,9 @@ class Simulator:
             return block.states[:count], block.inputs
 
         spare = Block(rollout, signals, table)
-        centres = [
-            np.nan_to_num(rows[..., :1], posinf=0, neginf=0).repeat(WIDTH, -1) for rows in roll(spare, 0)
-        ]
+        # Deviations are summed from the first run, so that float32 keeps their digits.
+        firsts = (np.nan_to_num(rows[..., :1], posinf=0, neginf=0) for rows in roll(spare, 0))
+        centres = [rows.repeat(WIDTH, -1) for rows in firsts]
         values = np.empty((len(judge.outputs), runs + WIDTH), np.float32)
 
         def share(start: int) -> list[np.ndarray]:
@@ -197,9 +204,7 @@ class Simulator:
 
     def _undisturbed(self, policy: Policy, runs: int, signals: np.ndarray) -> Simulation:
         """All runs are the same one. It is run in float64, since a plan may have no margin at all."""
-        problem, count = self.problem, len(self.problem.x)
-        run = Run(problem, signals=signals)
-        plan = judged(run, drive(run, lambda k, trace: policy(k * problem.dt, trace[:count, k])))
+        problem, plan = self.problem, followed(Run(self.problem, signals=signals), policy)
         return Simulation(
             {name: np.full(runs, value) for name, value in plan.tasks.items()},
             np.full(runs, plan.finite and not plan.broken_limits),
@@ -219,57 +224,20 @@ class Simulator:
             moved = {var("state", policy.states + j): carries[j] + origins[j] for j in range(len(origins))}
             moved[LEEWAY] = const(1e-6)
             following = substitute([value - origin for value, origin in zip(policy.memory, origins)], moved)
-            self._rollouts[key] = Rollout(
-                self.system,
-                substitute(law.inputs, moved),
-                shared=law.columns,
-                carries=dict(zip(carries, following)),
-                noisy=True,
-            )
+            applied, kept = substitute(law.inputs, moved), dict(zip(carries, following))
+            self._rollouts[key] = Rollout(self.system, applied, shared=law.columns, carries=kept, noisy=True)
         return self._rollouts[key]
 
     @cached_property
     def judge(self) -> Program:
-        """Each task's robustness; the limits and finiteness, which hold at zero or more; the cost."""
-        problem, semantics = self.problem, _Single()
-        limits = [semantics.lower(transform(as_task(limit), _forgiving)) for limit in problem.limits]
-        size = total(leaf.apply("abs") for leaf in [*problem.x, *problem.u])
-        outputs = [
-            *(semantics.lower(task.formula) for task in problem.tasks),
-            total(limit.at_most(0) for limit in limits),
-            semantics.lower(Always(Window(), Compare(size, "<=", ZERO + 1e37))),
-            *expand([problem.cost or ZERO]),
-        ]
-        reads = [*problem.x, *problem.u]
-        return Program(LANES, from_origin(outputs, problem.x), reads, constants(problem), problem.w)
+        problem = self.problem
+        return Program(LANES, scores(problem), [*problem.x, *problem.u], constants(problem), problem.w)
 
 
-class _Single(Planned):
-    """As the confirmation's `Strict`, in a form that float32 does not round away."""
-
-    def compare(self, formula: Compare) -> Expr:
-        value = super().compare(formula)
-        return ZERO.below(value, value, value.at_most(-1e-37)) if formula.strict else value
-
-
-def _forgiving(part: Formula) -> Formula:
-    """Allow a limit what float32 may have lost of each input, and of each state's offset from its start."""
-    if not isinstance(part, Compare) or part.relation != ">=":
-        return part
-
-    def at_start(expr: Expr) -> Expr | None:
-        if expr.op in ("prev", "final"):
-            return expr.args[0]
-        if expr.kind == "input" or expr.op in ("integral", "rho", "time_to"):
-            return ZERO
-        return var("origin", expr.data[1]) if expr.kind == "state" else None
-
-    moving = {leaf: slope for leaf, slope in slopes(part.left).items() if kinds(leaf) & {"state", "input"}}
-    starts = rewrite(moving, at_start)
-    slack = total(
-        (slope * (leaf - start)).apply("abs") for (leaf, slope), start in zip(moving.items(), starts)
-    )
-    return replace(part, right=part.right - SINGLE * slack.below(1e30, slack, 0))
+def followed(run: Run, policy: Policy) -> Plan:
+    """A policy's one run without noise, in float64."""
+    dt, count = run.problem.dt, len(run.problem.x)
+    return judged(run, drive(run, lambda k, trace: policy(k * dt, trace[:count, k])))
 
 
 def start_offsets(problem: Problem, ranges: Ranges) -> np.ndarray:
@@ -280,6 +248,8 @@ def start_offsets(problem: Problem, ranges: Ranges) -> np.ndarray:
         if name not in states:
             raise StlcError(f"a range is given for `{name}`, but the states are {', '.join(states)}")
         state = states[name]
+        if not np.iterable(given) or len(given) != 2:
+            raise StlcError(f"the range of `{name}` must be a pair: its lowest and its highest start")
         if any(np.shape(end) not in ((), state.shape) for end in given):
             raise StlcError(f"each end of the range of `{name}` must have its shape, {state.shape}")
         ends[:, state.slots] = [np.broadcast_to(end, state.shape).ravel() for end in given]
@@ -290,7 +260,7 @@ def start_offsets(problem: Problem, ranges: Ranges) -> np.ndarray:
 
 def _key(seed: int, run: int) -> int:
     """The random key of the block that holds a run."""
-    return (seed * 0x9E3779B97F4A7C15 >> 11) % 2**52 + run // WIDTH
+    return (int(seed) * 0x9E3779B97F4A7C15 >> 11) % 2**52 + run // WIDTH
 
 
 def disturbances(problem: Problem, seed: int, run: int) -> np.ndarray:

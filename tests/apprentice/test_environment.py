@@ -67,6 +67,14 @@ def test_what_an_environment_prints_stays_out_of_the_json(tmp_path):
     assert json.loads(run.stdout)["success_rate"] == 1
 
 
+class Counter(gymnasium.Env):
+    def __init__(self, start):
+        self.observation_space = self.action_space = gymnasium.spaces.Discrete(5, start=start)
+
+    def reset(self, seed=None, options=None):
+        raise gymnasium.error.DependencyNotInstalled("no screen")
+
+
 @pytest.mark.parametrize(
     ("text", "env", "cells", "message"),
     [
@@ -75,11 +83,28 @@ def test_what_an_environment_prints_stays_out_of_the_json(tmp_path):
         ("signal c task always c > 0", "NoSuchLake-v1", [0, 1], "cannot make"),
         ("signal c task always c > 0", "CliffWalking-v1", [0, 1], "no time limit"),
         ("signal c task always c > 0", "Blackjack-v1", [0, 1], "must be a Box"),
+        ("signal c task always c > 0", gymnasium.Env, [0, 1], "must be a Gymnasium id"),
+        ("horizon 9 step 1 signal c task always c > 0", Counter(-2), [0, 1], "not -2 to 2"),
+        ("horizon 9 step 1 signal c task always c > 0", Counter(0), [0, 1], "cannot start.*no screen"),
     ],
 )
 def test_bad_input_gets_a_message(text, env, cells, message):
     with pytest.raises(stlc.StlcError, match=message):
         stlc.parse(text).apprentice([{"t": [0, 1], "c": cells}], env=env)
+
+
+def test_without_gymnasium_it_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gymnasium", None)
+    monkeypatch.delitem(sys.modules, "stlc.learning.apprentice.environment", raising=False)
+    with pytest.raises(stlc.StlcError, match=r"stlc\[gym\]"):
+        stlc.parse("signal c task c > 0").apprentice([{"t": [0, 1], "c": [0, 1]}], env="FrozenLake-v1")
+
+
+def test_a_policy_for_other_actions_than_the_specs_inputs_is_not_simulated():
+    mission = stlc.parse("horizon 9 step 1 state obs = 0 dynamics { next obs = obs } task eventually obs > 9")
+    learned = mission.apprentice([{"t": [0, 1], "obs": [0, 1]}], env=lake(4), cycles=0)
+    with pytest.raises(stlc.StlcError, match="is for an environment"):
+        mission.simulate(learned)
 
 
 class Slider(gymnasium.Env):

@@ -1,6 +1,7 @@
 """Learning in a Gymnasium environment: binding its observations to signals, and running episodes."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from difflib import get_close_matches
 from typing import Any
 
@@ -22,11 +23,16 @@ BONUS = 0.5 / (1 - DISCOUNT)  # half of what the best state pays, for ever
 TRIALS = 300
 
 
-def make(name: str, options: Mapping[str, Any]) -> gymnasium.Env:
+def make(env: Any, options: Mapping[str, Any]) -> AbstractContextManager[gymnasium.Env]:
+    """The environment with an id, which is closed after use, or the user's own, which is not."""
+    if isinstance(env, gymnasium.Env):
+        return nullcontext(env)
+    if not isinstance(env, str):
+        raise StlcError(f"`env` must be a Gymnasium id or one `gymnasium.Env`, not {env!r}")
     try:
-        return gymnasium.make(name, **options)
-    except (gymnasium.error.Error, ImportError, TypeError, LookupError, ValueError) as error:
-        raise StlcError(f"cannot make the environment {name}: {error}") from error
+        return gymnasium.make(env, **options)
+    except Exception as error:  # an environment may refuse its options in any way
+        raise StlcError(f"cannot make the environment {env}: {error}") from error
 
 
 def labels(space: spaces.Space, name: str = "obs") -> list[str]:
@@ -53,11 +59,9 @@ def bind(problem: Problem, names: list[str]) -> dict[Expr, int]:
         return {leaf: at for at, leaf in enumerate(wanted)}
     for field in wanted.values():
         if field.column not in names:
-            near = ", ".join(sorted(get_close_matches(field.column, names, 12, 0)))
-            advice = f'it has {near}; `signal {field.signal.name} from "..."` names one'
-            raise problem.error(
-                "unbound", f"the observation has no `{field.column}`", field.signal.span, advice
-            )
+            near, signal = ", ".join(sorted(get_close_matches(field.column, names, 12, 0))), field.signal
+            advice = f'it has {near}; `signal {signal.name} from "..."` names one'
+            raise problem.error("unbound", f"the observation has no `{field.column}`", signal.span, advice)
     return {leaf: names.index(field.column) for leaf, field in wanted.items()}
 
 
@@ -95,16 +99,19 @@ class Environment(gymnasium.Wrapper):
         self.action_space.seed(int(rng.integers(2**31)))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
-        observation, info = self.env.reset(seed=int(self.rng.integers(2**31)))
+        try:
+            observation, info = self.env.reset(seed=int(self.rng.integers(2**31)))
+        except gymnasium.error.Error as error:  # such as a missing renderer
+            raise StlcError(f"cannot start the environment: {error}") from error
         self._states = [flatten(self.env.observation_space, observation)]
         self._actions: list[np.ndarray] = []
         return self._states[0], info
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        discrete = isinstance(self.action_space, spaces.Discrete)
         space: Any = self.action_space
+        given = np.reshape(action, space.shape).astype(space.dtype)
         observation, _, terminated, truncated, _ = self.env.step(
-            int(np.ravel(action)[0]) if discrete else np.reshape(action, space.shape).astype(space.dtype)
+            int(given) if isinstance(space, spaces.Discrete) else given
         )
         self._states.append(flatten(self.env.observation_space, observation))
         self._actions.append(np.ravel(action).astype(float))
@@ -130,7 +137,7 @@ class Environment(gymnasium.Wrapper):
         if isinstance(observed, spaces.Discrete) and isinstance(self.action_space, spaces.Discrete):
             from stlc.learning.apprentice.tabular import Tabular
 
-            self.agent = Tabular(self, int(observed.start + observed.n))
+            self.agent = Tabular(self)
             return Reward(1, flat, np.zeros(self.agent.cells))
         try:
             from stlc.learning.apprentice.neural import Neural

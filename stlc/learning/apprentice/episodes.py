@@ -1,5 +1,6 @@
 """Demonstrations and rollouts, each with the monitor's findings on it."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,7 +24,7 @@ from stlc.ir.problem import Problem, Task
 from stlc.ir.system import mentioned
 from stlc.monitor.checking import Monitor
 from stlc.monitor.columns import fields
-from stlc.monitor.results import CheckResult
+from stlc.monitor.results import CheckResult, TaskResult
 from stlc.monitor.traces import read_trace
 
 
@@ -61,8 +62,9 @@ class Judge:
         self.blame = Monitor(replace(problem, tasks=(forbidding,), limits=limits))
         self.notes: list[str] = []
 
-    def read(self, source: Any, name: str, **options: Any) -> Episode:
+    def read(self, source: Any, place: int, **options: Any) -> Episode:
         """A demonstration, from a path, a mapping of arrays or a data frame. Its inputs are optional."""
+        name = str(source) if isinstance(source, str | os.PathLike) else f"demonstration {place}"
         trace = read_trace(self.problem, source, self.columns, **options)
         try:
             trace = read_trace(self.problem, source, [*self.columns, *self.problem.u], **options)
@@ -94,17 +96,16 @@ class Judge:
     def __call__(self, name: str, times: np.ndarray, states: np.ndarray, inputs: np.ndarray) -> Episode:
         trace = {"t": times, **self.table(states, inputs)}
         check, blamed = self.monitor.check(trace, time="t"), np.zeros(len(times), bool)
-        # An episode has no future: where a window runs past its end, what was seen decides.
-        failed = [
-            task
-            for task, result in check.parts
-            if result.verdict == "violated"
-            or (result.verdict == "inconclusive" and not result.robustness > 0)
-        ]
+        failed = [task for task, result in check.parts if _fails(result)]
         for _, result in self.blame.check(trace, time="t").parts if failed else ():
             for start, end in result.stretches + times[0]:
                 blamed |= (start <= times * (1 + 1e-9)) & (times * (1 - 1e-9) <= end)
         return Episode(name, times, states, inputs, check.without_samples(), failed, blamed)
+
+
+def _fails(result: TaskResult) -> bool:
+    """An episode has no future: where a window runs past its end, what was seen decides."""
+    return result.verdict == "violated" or (result.verdict == "inconclusive" and not result.robustness > 0)
 
 
 def _forbids(formula: Formula) -> bool:

@@ -44,6 +44,10 @@ class Cycle:
     advantage: float  # the frontier's mean
     success_rate: float
 
+    @property
+    def result(self) -> dict[str, Any]:
+        return {name: np.asarray(value).tolist() for name, value in vars(self).items()}
+
 
 @dataclass(eq=False)
 class Learning:

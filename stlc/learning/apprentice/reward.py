@@ -54,10 +54,8 @@ class Reward:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Reward":
         own = {key.removeprefix("reward."): arrays[key] for key in arrays if key.startswith("reward.")}
-        graph = Policy.from_arrays(own)
-        return cls(
-            graph.states, graph.law.inputs, own["cells"] if "cells" in own else Network.from_arrays(own)
-        )
+        graph, model = Policy.from_arrays(own), own["cells"] if "cells" in own else Network.from_arrays(own)
+        return cls(graph.states, graph.law.inputs, model)
 
 
 def values_of(

@@ -15,10 +15,12 @@ BEST = 1 / (1 - DISCOUNT) + BONUS  # what an untried action is hoped to be worth
 
 
 class Tabular:
-    def __init__(self, env: Environment, cells: int) -> None:
-        if cells > MOST_CELLS:
-            raise StlcError(f"a table holds at most {MOST_CELLS} observations, and this one needs {cells}")
+    def __init__(self, env: Environment) -> None:
+        observed: Any = env.env.observation_space
         actions: Any = env.action_space
+        first, cells = observed.start, int(observed.start + observed.n)
+        if first < 0 or cells > MOST_CELLS:
+            raise StlcError(f"a table holds observations 0 to {MOST_CELLS - 1}, not {first} to {cells - 1}")
         self.env, self.cells, self.first = env, cells, int(actions.start)
         self.seen: dict[tuple[int, int, int, bool], list[float]] = {}  # each move's count and summed bonus
         self.values: np.ndarray = np.zeros((cells, int(actions.n)))
@@ -49,10 +51,8 @@ class Tabular:
         """Value iteration. A hopeful plan prefers the actions that it knows least about."""
         if not self.seen:
             return
-        (cell, action, after, ended), (count, bonus) = (
-            np.array(list(self.seen)).T,
-            np.array(list(self.seen.values())).T,
-        )
+        cell, action, after, ended = np.array(list(self.seen)).T
+        count, bonus = np.array(list(self.seen.values())).T
         pair, size = cell * self.values.shape[1] + action, self.values.size
         tries = np.bincount(pair, count, size)
         chance = count / tries[pair]
