@@ -42,8 +42,7 @@ class Simulation:
     costs: np.ndarray | None
     state_spread: np.ndarray  # (N + 1, states): the standard deviation over the runs
     input_spread: np.ndarray
-    worst_run: int
-    worst: dict[str, np.ndarray]  # that run's trace, as `Solution.trajectory`
+    worst: dict[str, np.ndarray]  # the trace of `worst_run`, as `Solution.trajectory`
 
     def __repr__(self) -> str:
         return f"<Simulation of {self.runs} runs, {self.success_rate:.1%} succeed>"
@@ -60,6 +59,11 @@ class Simulation:
     @property
     def succeeded(self) -> np.ndarray:
         return self.within_limits & (self.robustness >= 0)
+
+    @cached_property
+    def worst_run(self) -> int:
+        """Of the runs that fail, if any do, the least robust."""
+        return int(np.lexsort((self.robustness, self.succeeded))[0])
 
     @property
     def success_rate(self) -> float:
@@ -163,9 +167,8 @@ class Simulator:
 
         def share(start: int) -> list[np.ndarray]:
             """Fill in `values`, and return the sums of the rows' deviations and of their squares."""
-            block, binding = Block(rollout, signals, table), judge.bind(Grid(problem.steps + 1, problem.dt))
-            binding.scalars[:] = list(constants(problem).values())
-            binding.feed([*block.states[:count], *block.inputs, *signals])
+            block = Block(rollout, signals, table)
+            binding = judge.bind(Grid.of(problem), [*block.states[:count], *block.inputs, *signals])
             sums = [np.zeros((2, *centre.shape), np.float32) for centre in centres]
             with np.errstate(all="ignore"):
                 for first in range(start, min(start + SHARE, runs), WIDTH):
@@ -189,18 +192,13 @@ class Simulator:
         with np.errstate(invalid="ignore"):
             spread = np.sqrt(np.maximum(square - mean * mean, 0)).T
 
-        within, least = (limits >= 0) & (finite >= 0), np.min([np.full(runs, np.inf), *tasks], axis=0)
-        worst = int(np.lexsort((least, within & (least >= 0)))[0])
-        states, inputs = (rows[..., worst % WIDTH].T.astype(float) for rows in roll(spare, worst))
-        return Simulation(
-            dict(zip((task.name for task in problem.tasks), tasks)),
-            within,
-            None if problem.cost is None else costs,
-            spread[:, :count],
-            spread[:, count:],
-            worst,
-            problem.trajectory(states + problem.initial, inputs, signals),
-        )
+        by_task = dict(zip((task.name for task in problem.tasks), tasks))
+        within, costs = (limits >= 0) & (finite >= 0), None if problem.cost is None else costs
+        found = Simulation(by_task, within, costs, spread[:, :count], spread[:, count:], worst={})
+        lane = found.worst_run % WIDTH
+        states, inputs = (rows[..., lane].T.astype(float) for rows in roll(spare, found.worst_run))
+        found.worst.update(problem.trajectory(states + problem.initial, inputs, signals))
+        return found
 
     def _undisturbed(self, policy: Policy, runs: int, signals: np.ndarray) -> Simulation:
         """All runs are the same one. It is run in float64, since a plan may have no margin at all."""
@@ -211,7 +209,6 @@ class Simulator:
             None if plan.cost is None else np.full(runs, plan.cost),
             np.zeros_like(plan.states),
             np.zeros_like(plan.inputs),
-            0,
             problem.trajectory(plan.states, plan.inputs, signals),
         )
 

@@ -75,6 +75,7 @@ def test_milp_proves_only_what_is_impossible():
     assert status("param far = 0.7 " + both_sides) == "infeasible"  # it takes 3 × 0.7 seconds
     assert status("param far = 0.49 " + both_sides) == "satisfied"
     assert status(CART + "task false") == "infeasible"
+    assert status(CART + "task always[1, 2] x >= 5 and eventually x <= -0.1") == "infeasible"
     assert status(CART + "task eventually x >= 2") != "infeasible"  # only just possible
     assert status(CART + "plant { x' = 2 * u } task eventually x >= 3") == "not_found"
     assert status(LINE + "limit u >= 0 task eventually x >= 1e9 or eventually x <= -1") != "infeasible"
@@ -124,6 +125,14 @@ def test_mpc_takes_a_plant_with_other_memories_than_the_model(model, plant):
 def test_milp_bounds_the_cost_with_or_without_binaries(case):
     text, optimum = OPTIMA[case]
     assert stlc.parse(text).solve(method="milp").result["encoding_bound"] == pytest.approx(optimum, rel=0.02)
+
+
+@pytest.mark.parametrize("method", ["nlp", "milp", "mpc"])
+def test_a_history_under_a_margin_still_gets_a_plan(method):
+    mission = stlc.parse(CART + "task eventually x >= 1 and always x >= -0.1 margin 0.05" + ENERGY)
+    so_far = {"t": [0, 0.25, 0.5], "x": [0, -0.08, 0.1], "u": [-0.32, 0.72, 0]}
+    solution = mission.solve(method=method, history=so_far)
+    assert solution.status == "below_margin" and 1.05 <= solution.states[-1, 0] < 1.051
 
 
 def test_mpc_runs_on_a_python_plant():

@@ -153,9 +153,8 @@ class Dynamics:
         outputs = [*tasks, limits, integral(paid.at_least(-1).at_most(1)) / problem.times[-1]]
         scalars = dict.fromkeys(weights, 0.0) | constants(problem)
         program = Program(LANES, outputs, [*problem.x, *problem.u], scalars)
-        self.binding = program.bind(Grid(problem.steps + 1, problem.dt))
-        self.binding.scalars[:] = list(scalars.values())
-        self.binding.feed([*self.block.states[: len(problem.x)], *self.block.inputs])
+        rows = *self.block.states[: len(problem.x)], *self.block.inputs
+        self.binding = program.bind(Grid.of(problem), rows)
 
     def _input_ends(self, demonstrations: list[Episode]) -> np.ndarray:
         """Each input's least and greatest value by its limits, or else by the demonstrations."""

@@ -9,22 +9,20 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from stlc.ir.expr import substitute
-from stlc.ir.system import constants
 from stlc.solvers.baselines.affine import Affine
-from stlc.solvers.baselines.linear import as_power, degree, terms
+from stlc.solvers.baselines.epigraph import Epigraph
 from stlc.solvers.baselines.logic import ALL, ANY, Graph
 from stlc.solvers.baselines.transcription import Transcription
 
 GUESS = 100.0  # in scaled units: the big-M value where the limits bound nothing
 LARGEST = 1e5  # a larger one would drown in the tolerance on binaries
-LEVELS = 0.5 ** np.arange(7)  # the first tangents of a square, as shares of its range
 
 
 class Encoding:
     """Its variables are `z`, the indicators, a choice of sample for each `time_to`, and the cost's epigraph.
 
-    Every comparison must reach `clearance`. Below zero, and if `bounded`, any solution fits the encoding.
+    Every comparison must reach `clearance`. Below zero, and if `bounded`, any solution fits the encoding,
+    and so does a history that has used up a margin.
     """
 
     def __init__(self, form: Transcription, clearance: float) -> None:
@@ -34,12 +32,15 @@ class Encoding:
         plain = Affine(form.gaps, form.z)
         cleared = (plain.row_sums((low < high)[plain.columns]) > 0) & ~form.equality & ~form.is_limit
         gaps = form.lifted - np.where(cleared, clearance, min(clearance, -1e-9))
+        if clearance < 0:
+            gaps += form.margins * ~form.model.run.ahead[graph.sample]
         defects, required = form.defects[np.flatnonzero(free.steps).tolist()], graph.needed([form.root])
         always = gaps[np.flatnonzero(required[:count]).tolist(), :]
         tight = Affine(ca.vertcat(defects, -defects, always), form.z).tighten(low, high, 2 * form.size)
-        box, rows = (low, high) if (tight[0] > tight[1]).any() else tight, Affine(gaps, form.z)
+        hopeless = (tight[0] > tight[1]).any()  # what must always hold cannot, whatever the big-M values
+        box, rows = (low, high) if hopeless else tight, Affine(gaps, form.z)
         depth = -rows.lowest(*box)
-        self.bounded = bool((depth[~required[:count]] < LARGEST).all())
+        self.bounded = hopeless or (depth[~required[:count]] < LARGEST).all()
         possible = np.ones(nodes, bool)
         possible[:count] = rows.highest(*box) >= 0
 
@@ -62,18 +63,16 @@ class Encoding:
         self.lower = np.concatenate([low, required, 0 * choices])
         self.upper = np.concatenate([high, possible | required, choices])
         self.binary = [False] * len(low) + binary + [True] * len(choices)
-        self._split_cost(*box)
+        self.epigraph = Epigraph(form, *box)
 
     def arguments(self, with_cost: bool) -> tuple[dict[str, Any], list[bool]]:
         """For CasADi's `conic`, and which variables are binary."""
-        size = self.bases.numel() * with_cost
-        above = ca.MX.sym("above", size)
-        variables, rows = ca.vertcat(self.variables, above), [self.equations, self.inequalities]
-        for at in self.tangents if with_cost else ():
-            slope = self.powers * np.sign(at) * np.abs(at) ** (self.powers - 1)
-            rows.append(above - np.abs(at) ** self.powers - ca.DM(slope) * (self.bases - at))
-        constraints = Affine(ca.vertcat(*rows), variables)
-        cost = Affine(self.linear + ca.dot(ca.DM(self.weights), above) if with_cost else ca.MX(0), variables)
+        above, tangents, objective = ca.MX(0, 1), [], ca.MX(0)
+        if with_cost:
+            above, tangents, objective = self.epigraph.above, self.epigraph.tangents, self.epigraph.cost
+        variables, size = ca.vertcat(self.variables, above), above.numel()
+        constraints = Affine(ca.vertcat(self.equations, self.inequalities, *tangents), variables)
+        cost = Affine(objective, variables)
         self.constant, least = cost.offsets[0], -constraints.offsets
         return {
             "a": constraints.matrix,
@@ -83,37 +82,6 @@ class Encoding:
             "lbx": np.concatenate([self.lower, np.zeros(size)]),
             "ubx": np.concatenate([self.upper, np.full(size, np.inf)]),
         }, self.binary + [False] * size
-
-    def touch(self, z: np.ndarray) -> None:
-        """Make the cost exact at a plan."""
-        self.tangents.append(ca.Function("bases", [self.form.z], [self.bases])(z).full().ravel())
-
-    def _split_cost(self, low: np.ndarray, high: np.ndarray) -> None:
-        """Into a linear part, and weighted squares and absolute values of linear `bases`."""
-        form, problem = self.form, self.form.problem
-        self.linear, self.whole_cost = form.cost if problem.cost is None else ca.MX(0), True
-        bases, weights, powers = [ca.MX(0, 1)], [], []
-        cost = terms(substitute([problem.cost], constants(problem))[0]) if problem.cost else ()
-        for weight, term, summed in cost:
-            samples, power = problem.steps if summed else 1, as_power(term)
-            if degree(term) <= 1:
-                self.linear += weight / form.cost_scale * ca.sum2(form.rows([term])[0][:samples])
-            elif power and weight * power[2] > 0:
-                bases.append(form.rows([power[0]])[0][:samples].T)
-                weights += [weight * power[2] / form.cost_scale] * samples
-                powers += [power[1]] * samples
-            else:
-                self.whole_cost = False
-        rows = Affine(ca.vertcat(*bases), form.z)
-        reach = np.maximum(rows.highest(low, high), -rows.lowest(low, high))
-        usual = np.abs(rows.offsets) + rows.row_sums(np.abs(rows.slopes))
-        reach = np.where(
-            np.isfinite(reach) & (reach > 1e-6 * usual), np.minimum(reach, 4 * usual), usual + (usual == 0)
-        )
-        self.bases, self.powers = ca.vertcat(*bases) / ca.DM(reach), np.array(powers)
-        self.weights = np.array(weights) * reach**self.powers
-        levels = LEVELS if 2 in powers else LEVELS[:1]
-        self.tangents = [np.full(len(reach), side * level) for level in levels for side in (-1, 1)]
 
 
 def _logic(graph: Graph) -> tuple[Any, list[bool]]:

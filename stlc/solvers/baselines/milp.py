@@ -60,20 +60,20 @@ def _improve(solver: Child, encoding: Encoding, refiner: Refiner, point: np.ndar
         if run.over or turn == ROUNDS or close or status != "Optimal":  # more tangents would not help
             break
         run.report(f"minimising, round {turn + 1}")
-        encoding.touch(iterate.z)
+        encoding.epigraph.touch(iterate.z)
         status, point, lowest = _ask(solver, encoding, with_cost=True)
         bound = max(bound, (lowest + encoding.constant) * form.cost_scale)
         if point is None:
             break
-    if not encoding.whole_cost:
+    if not encoding.epigraph.whole:
         run.notes.append(
             "the MILP left out the terms of the cost that are not linear, squares or absolute values"
         )
-    elif 2 in encoding.powers:
+    elif 2 in encoding.epigraph.powers:
         run.notes.append(
             "the MILP bounded the quadratic cost by tangents; the plan was refined on the true cost"
         )
-    if form.problem.cost and encoding.whole_cost and encoding.bounded and math.isfinite(bound):
+    if form.problem.cost and encoding.epigraph.whole and encoding.bounded and math.isfinite(bound):
         run.statistics["encoding_bound"] = bound
 
 

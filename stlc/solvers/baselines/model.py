@@ -41,7 +41,7 @@ class Model:
         self.problem, self.system = self.judge.problem, self.judge.confirmer.system
         self.between_samples = run.confirmer.between_samples
         self.states = slice(len(self.system.x))  # rows of a trace
-        self.inputs = slice(self.states.stop, self.states.stop + len(problem.u))
+        self.inputs = self.judge.confirmer.stepper.input_rows
         self.known = self.judge.known[:, : problem.steps + 1]
         self.best: Plan | None = None
 
@@ -49,11 +49,10 @@ class Model:
         self.origin, self.scale = np.array([*self.system.initial, *scales.trim]), scales.sizes
         self.probes = [self.random_trace(rng) for _ in range(PROBES)]
 
-    def rollout(self, inputs: np.ndarray) -> tuple[Plan, np.ndarray]:
-        """The model's verdict on some inputs, and their trace."""
+    def rollout(self, inputs: np.ndarray) -> Plan:
+        """The model's verdict on some inputs."""
         self.run.rollouts += 1
-        plan = self.judge.confirm(inputs)
-        return plan, plan.trace[:, : self.problem.steps + 1].copy()
+        return self.judge.confirm(inputs)
 
     def random_trace(self, rng: np.random.Generator, strength: float = 1.0) -> np.ndarray:
         """Through random waypoints, with no regard for the dynamics."""
@@ -75,7 +74,7 @@ class Model:
             self.best, judged = plan, self.run.offer(plan.inputs)
             # Feedback holds a plan that the plant confirms, and otherwise the plan as it was meant.
             if judged is self.run.best and not (judged.confirmed or self.is_plant):
-                self.run.law = tracking_law(self.judge, np.nan_to_num(self.rollout(plan.inputs)[1]))
+                self.run.law = tracking_law(self.judge, np.nan_to_num(plan.trace))
         return self.best
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from stlc.ir.expr import ZERO, kinds
 from stlc.ir.system import POINTWISE
 from stlc.solvers.baselines import nlp
-from stlc.solvers.baselines.refinement import NEAR, Iterate, Refiner, refining
+from stlc.solvers.baselines.refinement import NEAR, Refiner, refining
 from stlc.solvers.closed_loop import drive, judged
 from stlc.solvers.plan import Plan
 from stlc.solvers.run import Run
@@ -53,9 +53,9 @@ class Controller:
         for result in nlp.search(refiner, RESTARTS if run.warm is None else 1):
             found.append(result)
             hurried = run.first or (run.time_limit is not None and run.seconds > run.time_limit / 3)
-            if hurried and result[1].confirmed:
+            if hurried and result.plan.confirmed:
                 break
-        self.opening: Iterate = min(found, key=lambda result: result[1].rank)[0]
+        self.opening = min(found, key=lambda result: result.plan.rank).iterate
         self.solves, self.fallbacks, self.seconds = 0, 0, 0.0
 
     @property
@@ -65,9 +65,10 @@ class Controller:
 
     def loop(self, noise: np.ndarray | None = None) -> Plan:
         """One closed loop on the plant. Without noise, it replans only as often as the time limit allows."""
-        model, form, run = self.refiner.model, self.refiner.form, self.refiner.model.run
-        plan, expected, planned_at = self.opening, form.unpack(self.opening.z), run.start
-        observer = _Observer(self.refiner, noisy=noise is not None)
+        refiner, opening = self.refiner, self.opening
+        model, form, run = refiner.model, refiner.form, refiner.model.run
+        plan, expected, planned_at = opening, form.unpack(opening.z), run.start
+        observer = _Observer(refiner, noisy=noise is not None)
 
         def control(k: int, trace: np.ndarray) -> np.ndarray:
             nonlocal plan, expected, planned_at
@@ -80,15 +81,8 @@ class Controller:
                 if (k - planned_at) * affordable < form.size - k:
                     return expected[model.inputs, k]
             run.report(f"sample {k} of {form.size - 1}")
-            floors = self.opening.floors + observer.back_off
-            found = self.refiner.solve(
-                plan.z,
-                floors,
-                past=(observer.trace, k),
-                drift=observer.drift,
-                warm=plan,
-                root=self.opening.root,
-            )
+            floors, past = opening.floors + observer.back_off, (observer.trace, k)
+            found = refiner.solve(plan.z, floors, past=past, drift=observer.drift, warm=plan)
             if np.isfinite(found.merit) and not run.over:
                 plan, expected, planned_at = found, form.unpack(found.z), k
                 self.solves, self.seconds = self.solves + 1, self.seconds + run.seconds - began

@@ -9,10 +9,9 @@ import numpy as np
 
 from stlc.solvers.baselines.logic import ALL, ANY
 from stlc.solvers.baselines.model import Model
-from stlc.solvers.baselines.refinement import Iterate, Refiner, refining
+from stlc.solvers.baselines.refinement import Judged, Refiner, refining
 from stlc.solvers.baselines.transcription import Transcription
 from stlc.solvers.baselines.translate import Ipopt, smooth
-from stlc.solvers.plan import Plan
 from stlc.solvers.run import Run
 
 KNOTS = 50  # smooth robustness couples all samples, so its Hessian is dense and the search takes fewer
@@ -26,7 +25,7 @@ def solve(run: Run) -> None:
             refiner.model.offer(plan)
 
 
-def search(refiner: Refiner, restarts: int) -> Iterator[tuple[Iterate, Plan]]:
+def search(refiner: Refiner, restarts: int) -> Iterator[Judged]:
     """Local optima, each with the model's verdict on it."""
     model, run = refiner.model, refiner.model.run
     rng, form = np.random.default_rng(run.seed), refiner.form
@@ -35,23 +34,22 @@ def search(refiner: Refiner, restarts: int) -> Iterator[tuple[Iterate, Plan]]:
     found, merits, penalty = False, np.empty(0), 30.0
     for restart in range(PATIENCE):
         if restart == 0 and run.warm is not None:
-            trace = model.rollout(run.warm)[1]
+            trace = model.rollout(run.warm).trace
         else:
             run.report(f"start {restart + 1}")
             trace = smoothed.solve(model.random_trace(rng, rng.uniform(0.3, 1.5)), penalty, rng)
         iterate = refiner.descend(form.pack(trace))
         yield (result := refiner.confirmed(iterate))
-        found |= result[1].confirmed
+        found |= result.plan.confirmed
         is_new = not np.isclose(merits, iterate.merit, 1e-4).any()
         merits = np.append(merits, iterate.merit)
         best = merits.min()
         if is_new and iterate.merit <= best + 0.2 * abs(best) and not run.over:  # worth tuning its times
             yield (result := refiner.confirmed(refiner.retime(iterate)))
-            found |= result[1].confirmed
+            found |= result.plan.confirmed
         penalty = penalty if found else min(1.5 * penalty, 500)  # with no plan, cost counts ever less
-        if run.over or (
-            found and (len(merits) >= restarts or np.isclose(merits, best, 1e-4).sum() >= AGREEING)
-        ):
+        enough = len(merits) >= restarts or np.isclose(merits, best, 1e-4).sum() >= AGREEING
+        if run.over or (found and enough):
             return
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -40,6 +40,11 @@ class Iterate:
     witnesses: np.ndarray  # which leaves
     floors: np.ndarray  # what each leaf must reach if it is one
     solver: dict[str, np.ndarray]  # for a warm start
+
+
+class Judged(NamedTuple):
+    iterate: Iterate
+    plan: Plan  # the model's verdict on it
 
 
 class Refiner:
@@ -81,7 +86,7 @@ class Refiner:
         form, model = self.form, self.model
         free = form.freedom(past)
         z = np.clip(z, free.low, free.high)
-        root = form.root if root is None else root
+        root = warm.root if warm else form.root if root is None else root
         witnesses, arrivals = self.witnesses(z, free.leaves, root)
         z[form.times] = free.low[form.times] = free.high[form.times] = arrivals / (form.size - 1)
         drift = np.tile(drift / model.scale[model.states], form.size - 1)
@@ -139,25 +144,26 @@ class Refiner:
                 change /= 2
         return best
 
-    def confirmed(self, best: Iterate) -> tuple[Iterate, Plan]:
-        """With the model's verdict. Bridging steps asks for more than the fine grid does, so try without."""
-        found = [self._mended(best, 8)]
-        if found[0][1].confirmed and best.root != self.form.unbridged and not self.model.run.over:
+    def confirmed(self, best: Iterate) -> Judged:
+        """Bridging steps asks for more than the fine grid does, so try also without."""
+        found = self._mended(best, 8)
+        if found.plan.confirmed and best.root != self.form.unbridged and not self.model.run.over:
             looser = self.solve(best.z, self.floors, root=self.form.unbridged)
-            found += [self._mended(looser, 0)] if _gains(looser, best) else []
-        return min(found, key=lambda each: each[1].rank)
+            if _gains(looser, best) and (other := self._mended(looser, 0)).plan.rank < found.plan.rank:
+                return other
+        return found
 
-    def _mended(self, best: Iterate, attempts: int) -> tuple[Iterate, Plan]:
+    def _mended(self, best: Iterate, attempts: int) -> Judged:
         """Raise the floors until rounding, and the sag between samples, no longer break the plan."""
         form, model = self.form, self.model
         for attempt in range(attempts + 1):
-            plan, _ = model.rollout(form.unpack(best.z)[model.inputs].T)
+            plan = model.rollout(form.unpack(best.z)[model.inputs].T)
             if plan.confirmed or best.violation > NEAR or model.run.over or attempt == attempts:
                 break
             sag = self._sag(best) * 1.5 ** (attempt + 1)
             floors = np.where(sag > 0, form.gaps_at(best.z).full().ravel() + sag, best.floors)
             best = self.solve(best.z, floors + BACK_OFF * 3**attempt * ~form.equality, root=best.root)
-        return best, plan
+        return Judged(best, plan)
 
     def _sag(self, best: Iterate) -> np.ndarray:
         """How far each witness falls below zero in a step that it carries, on the last rollout."""

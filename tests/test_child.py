@@ -1,0 +1,27 @@
+"""A function in another process."""
+
+import os
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from stlc.child import Child
+
+
+def test_a_process_that_died_is_replaced(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, Path("not a text")])
+    with closing(Child(eval, lambda: False)) as child:
+        first = child("print('chatter') or __import__('os').getpid()")
+        with pytest.raises(ChildProcessError, match="7"):
+            child("__import__('os')._exit(7)")
+        assert child("__import__('os').getpid()") not in (first, os.getpid())
+
+
+def test_an_abandoned_call_ends_its_process():
+    with closing(Child(time.sleep, lambda: True)) as child:
+        for _ in range(2):
+            with pytest.raises(ChildProcessError):
+                child(600)
