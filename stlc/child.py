@@ -9,7 +9,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from pkgutil import resolve_name
+from queue import SimpleQueue
 from subprocess import PIPE, Popen
+from threading import Thread
 from typing import Any
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
@@ -60,11 +62,22 @@ class Child:
 
 
 def serve(name: str) -> None:
-    """The other side: answer until the pipe closes."""
+    """The other side: answer until the pipe closes, and then end even in the middle of a call."""
+    requests: SimpleQueue[Any] = SimpleQueue()
+
+    def listen() -> None:
+        try:
+            with os.fdopen(0, "rb") as pipe:
+                while True:
+                    requests.put(pickle.load(pipe))
+        finally:
+            os._exit(1)
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
-    with suppress(EOFError, BrokenPipeError), os.fdopen(os.dup(1), "wb") as answers:
+    with suppress(BrokenPipeError), os.fdopen(os.dup(1), "wb") as answers:
         os.dup2(2, 1)  # what a library prints must not mix with the answers
         function = resolve_name(name)
+        Thread(target=listen, daemon=True).start()
         while True:
-            pickle.dump(function(*pickle.load(sys.stdin.buffer)), answers)
+            pickle.dump(function(*requests.get()), answers)
             answers.flush()

@@ -1,6 +1,7 @@
 """A function in another process."""
 
 import os
+import subprocess
 import sys
 import time
 from contextlib import closing
@@ -18,6 +19,13 @@ def test_a_process_that_died_is_replaced(monkeypatch):
         with pytest.raises(ChildProcessError, match="7"):
             child("__import__('os')._exit(7)")
         assert child("__import__('os').getpid()") not in (first, os.getpid())
+
+
+def test_it_ends_with_its_parent_even_in_a_call():
+    call = "import os, time; os.kill(os.getppid(), 9); time.sleep(60)"
+    script = f"from stlc.child import Child; Child(exec, bool)({call!r})"
+    # The output ends only when the child has let go of it too.
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=40).returncode == -9
 
 
 def test_an_abandoned_call_ends_its_process():
