@@ -86,9 +86,9 @@ class Campaign:
                 return routes >= 8 and (found.effort > 0.2 if self.run.proof else idle > LEAST_EFFORT)
             return (idle > 5 * PATIENCE and routes >= 48) or (idle > PATIENCE and routes >= 1000)
         best = found.optima[0]
-        only_one = best.finds >= max(0.8 * self.routes, 24)
+        only_one = best.finds >= max(0.65 * self.routes, 24)
         often_found = best.finds >= 4 and routes >= 32 and found.effort > LEAST_EFFORT
-        stale = idle > max(PATIENCE, found.effort / 3) and routes >= 24
+        stale = idle > max(PATIENCE, found.effort / 3) and routes >= 24 and best.depth > 0
         return stale or (best.depth == 2 and (only_one or often_found))
 
     def _unfinished(self) -> list[Candidate]:

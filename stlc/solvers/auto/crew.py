@@ -24,6 +24,7 @@ class Outcome:
     trace: np.ndarray | None = None  # a search's best
     shortfall: float = np.inf
     rollouts: int = 0
+    evidence: float = 1.0
     exhausted: bool = False  # no move improves `local`
 
 
@@ -79,7 +80,7 @@ class Worker:
         found = self.search(attempt)
         assert found.trace is not None
         refined = self.refine(found.trace, fine, schedule, path=path)
-        return replace(found, effort=found.effort + refined.effort, local=refined.local)
+        return replace(found, effort=found.effort + refined.effort, local=refined.local, evidence=attempt.evidence)
 
     def settle(self, local: Local, fine: bool, schedule: Schedule) -> Outcome:
         """Refine a local optimum further, or on the fine grid."""

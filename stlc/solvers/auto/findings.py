@@ -18,7 +18,7 @@ KEPT = 40
 class Candidate:
     local: Local
     depth: int = 0  # 0 as refined, 1 after the plain moves, 2 after all of them
-    finds: int = 1  # how many routes led here
+    finds: float = 1  # the evidence of the routes that led here
 
 
 class Findings:
@@ -46,7 +46,7 @@ class Findings:
         if not local:
             return
         if local.feasible and optimal:
-            self.admit(Candidate(local))
+            self.admit(Candidate(local, finds=outcome.evidence))
         elif not self.optima or local.violation < 1e-6:
             self._offer(local.inputs, local.feasible)
             if not local.feasible and not self.optima and local.violation < 0.9 * self._least_violation:

@@ -45,16 +45,16 @@ class _Climb:
         return self.refiner.effort > self._until or self.refiner.stopped
 
     def shift(self, rng: np.random.Generator, thorough: bool) -> None:
-        """Pattern search on the times of events, from long shifts to short."""
+        """Pattern search on the times of events, from long shifts down to a step of the grid."""
         refiner = self.refiner
         shift = 2 ** int(np.log2(max(refiner.samples - refiner.start, 8) / 6))
-        while shift and not self.spent:
+        while shift >= (1 / FINER if self.local.fine else 1) and not self.spent:
             before = self.local
             for first, last, way in _shifts(len(self.events), rng, thorough):
                 moved = slice(first, last + 1)
                 while self.rewitness(*_bent(refiner, self.local, self.events, moved, way * shift)):
                     pass
-            shift //= 2 if self.local is before else 1
+            shift /= 2 if self.local is before else 1
 
     def cross(self, most: int) -> None:
         """Pass the dearest round obstacles, or other agents, on the other side: they have no witness."""
@@ -139,7 +139,7 @@ def _shifts(events: int, rng: np.random.Generator, thorough: bool) -> Iterator[t
 
 
 def _bent(
-    refiner: Refiner, local: Local, events: list[int], moved: slice, shift: int
+    refiner: Refiner, local: Local, events: list[int], moved: slice, shift: float
 ) -> tuple[np.ndarray, tuple[int, ...]]:
     """The plan's path with some events earlier or later, and time stretched between them."""
     end, old = refiner.samples - 1, np.array([refiner.start, *events], float)

@@ -64,6 +64,7 @@ class Attempt:
     thrift: float = 0.0  # the weight of the cost
     fine: bool = False  # also score the fine grid
     around: np.ndarray | None = None  # a trace to search near
+    evidence: float = 1.0  # what it counts for, if it ends at an optimum that is known already
     emphasis: np.ndarray | float = 1.0  # on each demand
 
 

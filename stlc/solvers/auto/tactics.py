@@ -63,8 +63,9 @@ class Tactics:
             fine=fine and rng.random() < 0.5,
         )
         if best and rng.random() < (0.25 if solved else 0.4):
-            knots = int(attempt.knots * self._between(1, 3))
-            attempt = replace(attempt, around=best.trace, knots=knots, spread=self._between(0.02, 0.7))
+            # Coming back to the best plan from near it says little about better ones elsewhere.
+            knots, spread = int(attempt.knots * self._between(1, 3)), self._between(0.02, 0.7)
+            attempt = replace(attempt, around=best.trace, knots=knots, spread=spread, evidence=0.1)
         elif rng.random() < 0.15:  # hardly a search: refinement from rest often takes the straightest route
             attempt = replace(attempt, spread=0.03, generations=1)
         if best and solved:
@@ -82,4 +83,4 @@ class Tactics:
         if not itineraries.agents:
             return None
         guide, path = max(self.guides, key=lambda each: each.tracks), itineraries.draw(run, self.rng)
-        return replace(attempt, guide=guide, around=path, spread=spread, generations=generations)
+        return replace(attempt, guide=guide, around=path, spread=spread, generations=generations, evidence=1)
