@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -130,10 +129,9 @@ class Mission:
         signals = _signals(problem, data)
         if signals is not None and not np.array_equal(signals, known):
             store = {}  # its scales came from other signals
-        if method:
-            problem = replace(problem, settings=replace(problem.settings, method=method))
         run = compiler.solve(
             problem,
+            method=method,
             seed=seed,
             threads=threads or _cores(),
             time_limit=time_limit,

@@ -13,7 +13,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -27,20 +26,19 @@ from stlc.ir.formula import Temporal, subformulas
 from stlc.ir.problem import Problem
 from stlc.ir.system import mentioned
 from stlc.kernels.stepping import FINER
-from stlc.solvers import METHODS
+from stlc.solvers import METHODS, with_method
 from stlc.solvers.run import Run
 
 # What one worker was measured to need for each variable, comparison and window at a sample, and each step.
 BYTES_A_VALUE, BYTES_A_SLOPE, MOST_WORKERS = 100, 20, 4
 
 
-def solve(problem: Problem, **options: Any) -> Run:
-    """Run the problem's method. Ctrl-C ends it early, with the best plan so far."""
+def solve(problem: Problem, *, method: str | None = None, **options: Any) -> Run:
+    """Run `method`, or else the problem's own. Ctrl-C ends it early, with the best plan so far."""
+    problem = with_method(problem, method)
     if options.get("guide"):
         problem = _guided(problem)
     method = problem.settings.method
-    if method not in METHODS:
-        raise StlcError(f"there is no method `{method}`; choose from {', '.join(METHODS)}")
     _check_solvable(problem)
     _check_fits(problem, options.get("threads", 1))
     run = Run(problem, **options)
@@ -62,9 +60,9 @@ def solve(problem: Problem, **options: Any) -> Run:
 
 def _guided(problem: Problem) -> Problem:
     method = "gpi2" if problem.settings.method == "auto" else problem.settings.method
-    if METHODS.get(method) != METHODS["gpi2"]:
+    if METHODS[method] != METHODS["gpi2"]:
         raise StlcError(f"a guidance network guides `pi2`, `gpi2` and `agpi2`, not `{method}`")
-    return replace(problem, settings=replace(problem.settings, method=method))
+    return with_method(problem, method)
 
 
 def _check_solvable(problem: Problem) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from stlc.ir.expr import TIME
-from stlc.ir.problem import Problem
+from stlc.ir.problem import Problem, labels
 from stlc.kernels.stepping import FINER
 from stlc.monitor.checking import Monitor
 from stlc.monitor.results import CheckResult, TaskResult
@@ -58,8 +58,8 @@ def _check(run: Run, problem: Problem, fine: bool = False) -> CheckResult:
     assert run.best
     trace, samples = (confirmer.fine, FINER) if fine else (run.best.trace, 1)
     rows = dict(zip(confirmer.system.leaves, trace[:, : samples * problem.steps + 1]))
-    labels = [label for each in (*problem.states, *problem.inputs, *problem.signals) for label in each.labels]
-    columns = dict(zip(["t", *labels], map(rows.get, [TIME, *problem.x, *problem.u, *problem.w])))
+    names = "t", *labels([*problem.states, *problem.inputs, *problem.signals])
+    columns = dict(zip(names, map(rows.get, [TIME, *problem.x, *problem.u, *problem.w])))
     plain = tuple(replace(signal, column=None, type="number") for signal in problem.signals)
     result = Monitor(replace(problem, signals=plain)).check(columns, time="t")
     assert isinstance(result, CheckResult)

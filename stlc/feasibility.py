@@ -91,8 +91,7 @@ def _staircase(free: Expr, values: set[float]) -> Expr:
 
 def _with_free_signals(problem: Problem) -> Problem:
     count, tested = len(problem.u), {signal: set[float]() for signal in problem.w}
-    formulas = [task.formula for task in problem.tasks] + [limit.formula for limit in problem.limits]
-    for part in comparisons(*formulas):
+    for part in comparisons(*problem.formulas):
         for signal, value in permutations((part.left, part.right)):
             if part.relation in ("==", "!=") and signal in tested and value.op == "const":
                 tested[signal].add(value.data)

@@ -1,5 +1,6 @@
 """Stored results: files that appear whole or not at all, and JSON as stlc spells it."""
 
+import io
 import json
 import math
 import os
@@ -25,10 +26,13 @@ def write_whole(files: Mapping[Path, bytes | str]) -> None:
             if path.is_file() or not path.exists():  # a pipe or a device cannot be replaced
                 path.parent.mkdir(parents=True, exist_ok=True)
                 draft = drafts[path] = _behind(path).with_name(_draft(path.name, secrets.token_hex(4)))
+            if mode := path.is_file() and path.stat().st_mode:
+                draft.touch(mode | 0o600)  # a private file's successor is private from the start
             draft.write_bytes(content.encode() if isinstance(content, str) else content)
-            if path.is_file():  # the old file goes only when the new one is on the disk
-                with draft.open("rb+") as file:
+            if mode:  # the old file goes only when the new one is on the disk
+                with draft.open("rb+") as file, suppress(PermissionError):  # some drives have no modes
                     os.fsync(file.fileno())
+                    draft.chmod(mode)
         with uninterrupted():
             if len(drafts) > 1:
                 _behind([*drafts][-1]).unlink(missing_ok=True)
@@ -87,6 +91,19 @@ def stored_arrays(path: Path, what: str, newest: int) -> Iterator[dict[str, Any]
         raise StlcError(f"cannot read the {what} {path}: {error.strerror or error}") from error
     except (ValueError, LookupError, TypeError, EOFError, RuntimeError, BadZipFile, zlib.error) as error:
         raise StlcError(f"{path} is damaged, or is not a {what} that stlc wrote") from error
+
+
+def to_npz(arrays: Mapping[str, Any], version: int) -> bytes:
+    """What `stored_arrays` opens."""
+    import numpy as np
+
+    np.savez_compressed(buffer := io.BytesIO(), allow_pickle=False, format=version, **arrays)
+    return buffer.getvalue()
+
+
+def to_picture(figure: Any, kind: str, **options: Any) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format=kind, **options)
+    return buffer.getvalue()
 
 
 def to_json(value: Any) -> str:

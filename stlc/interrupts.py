@@ -2,28 +2,36 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
-    """A Ctrl-C takes effect when the block ends, and a second one at once. Any other handler is left be."""
-    usual, pressed = signal.default_int_handler, False
+def on_interrupt(act: Callable[[], None]) -> Iterator[None]:
+    """In place of raising `KeyboardInterrupt`. Any other handler is left be."""
+    usual = signal.default_int_handler
     if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) != usual:
         yield
         return
+    signal.signal(signal.SIGINT, lambda *_: act())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
-    def remember(*_: object) -> None:
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """A Ctrl-C takes effect when the block ends, and a second one at once."""
+    pressed = False
+
+    def remember() -> None:
         nonlocal pressed
         if pressed:
             raise KeyboardInterrupt
         pressed = True
 
-    signal.signal(signal.SIGINT, remember)
-    try:
+    with on_interrupt(remember):
         yield
-    finally:
-        signal.signal(signal.SIGINT, usual)
     if pressed:
         raise KeyboardInterrupt

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import json
 import os
 import time
@@ -18,9 +17,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stlc.errors import Source, StlcError
-from stlc.files import clear_drafts, locked, stored_arrays, to_json, write_whole
+from stlc.files import clear_drafts, locked, stored_arrays, to_json, to_npz, write_whole
 from stlc.interrupts import uninterrupted
-from stlc.ir.problem import Problem, Variable, named
+from stlc.ir.problem import Problem, Variable, labels, named
 from stlc.solvers.policy import Policy
 
 if TYPE_CHECKING:
@@ -163,14 +162,11 @@ class Solution:
         return stored.status == "satisfied" and stored.result["mission"] == self.result["mission"]
 
     def _archive(self, **more: Any) -> bytes:
-        arrays: dict[str, Any] = {"format": FORMAT, "result": to_json(self.result), **more}
-        arrays |= {"mission": self.source.text, **self.policy.arrays()}
+        arrays = more | {"result": to_json(self.result), "mission": self.source.text, **self.policy.arrays()}
         arrays |= {"states": self.states, "inputs": self.inputs, "curve": self.curve}
         arrays |= {f"trajectory.{name}": values for name, values in self.trajectory.items()}
         arrays |= {f"funnel.{name}": values for name, values in self.funnels.items()}
-        buffer = io.BytesIO()
-        np.savez_compressed(buffer, allow_pickle=False, **arrays)
-        return buffer.getvalue()
+        return to_npz(arrays, FORMAT)
 
 
 def identity(problem: Problem) -> dict[str, Any]:
@@ -207,9 +203,7 @@ def opened(folder: str | os.PathLike[str]) -> Iterator[tuple[dict[str, np.ndarra
 
 def to_csv(trajectory: dict[str, np.ndarray]) -> str | bytes:
     """A trace at full precision, as `stlc check` reads it."""
-    header = [
-        label for name, rows in trajectory.items() for label in Variable(name, rows.shape[1:], 0).labels
-    ]
+    header = labels(Variable(name, rows.shape[1:], 0) for name, rows in trajectory.items())
     rows = np.hstack([values.reshape(len(values), -1) for values in trajectory.values()]).tolist()
     return "\n".join([",".join(header), *(",".join(map(repr, row)) for row in rows), ""])
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import itertools
 import json
 import math
@@ -19,13 +18,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stlc.errors import Source, StlcError
-from stlc.files import to_json, write_whole
+from stlc.files import to_json, to_npz, to_picture, write_whole
 from stlc.frontend import compile_problem
 from stlc.frontend.analysis import constant
 from stlc.ir.problem import Problem, Variable
 from stlc.report.sweep import describe, plot
 from stlc.solution import identity, opened, to_csv
-from stlc.solvers import METHODS
+from stlc.solvers import with_method
 from stlc.workers import Job, Outcome, locally, on_cluster
 
 if TYPE_CHECKING:
@@ -78,9 +77,7 @@ class Sweep:
         files = {name: Path(folder, path) for name, path in paths.items()}
         self.result["files"] = {name: str(path) for name, path in files.items()}
         write_whole({files["result"]: to_json(self.result) + "\n", files["table"]: self.frame().write_csv()})
-        picture = io.BytesIO()
-        self.plot().savefig(picture, format="png", dpi=130)
-        write_whole({files["plot"]: picture.getvalue()})
+        write_whole({files["plot"]: to_picture(self.plot(), "png", dpi=130)})
 
 
 def sweep(
@@ -101,14 +98,12 @@ def sweep(
     """Ctrl-C or a lost scheduler ends it early, with the runs that have finished."""
     if workers < 1 or (time_limit is not None and not time_limit > 0):
         raise StlcError("`workers` and `time_limit` must be above zero")
-    if method and method not in METHODS:
-        raise StlcError(f"there is no method `{method}`; choose from {', '.join(METHODS)}")
     axes = {name: _values(name, values) for name, values in over.items()}
     seeds = _seeds(seeds, math.prod(map(len, axes.values())))
     names: dict[Job, str] = {}
     for problem, values in _grid(source, axes, params or {}):
         options = {"time_limit": time_limit, "first": first, "signals": signals(problem)}
-        chosen = method or problem.settings.method
+        chosen = with_method(problem, method).settings.method
         digest = _digest(problem, chosen, options)
         names |= {Job(source, values, chosen, seed, options): f"{digest}-{seed}" for seed in seeds}
 
@@ -187,12 +182,11 @@ def _digest(problem: Problem, method: str, options: dict[str, Any]) -> str:
 
 
 def _keep(stem: Path, outcome: Outcome) -> None:
-    table, archive = stem.with_suffix(".csv"), io.BytesIO()
+    table = stem.with_suffix(".csv")
     outcome.result["files"] = {"trajectory": str(table)}
-    arrays: dict[str, Any] = {"format": FORMAT, "result": to_json(outcome.result), "curve": outcome.curve}
+    arrays: dict[str, Any] = {"result": to_json(outcome.result), "curve": outcome.curve}
     arrays |= {f"trajectory.{name}": values for name, values in outcome.trajectory.items()}
-    np.savez(archive, allow_pickle=False, **arrays)
-    write_whole({table: to_csv(outcome.trajectory), stem.with_suffix(".npz"): archive.getvalue()})
+    write_whole({table: to_csv(outcome.trajectory), stem.with_suffix(".npz"): to_npz(arrays, FORMAT)})
 
 
 def _recall(stem: Path) -> Outcome | None:

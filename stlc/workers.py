@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from queue import Empty, SimpleQueue
 from threading import Event, get_ident
@@ -51,7 +51,7 @@ def solve(job: Job) -> Outcome:
     try:
         signals = np.asarray(job.options.get("signals", ()), float).tobytes()
         problem, store = _prepared(job.source, json.dumps(job.params), job.method, signals, get_ident())
-        run = compiler.solve(problem, seed=job.seed, threads=1, store=store, **job.options)
+        run = compiler.solve(problem, method=job.method, seed=job.seed, threads=1, store=store, **job.options)
         if run.interrupted:
             raise StlcError("its worker was interrupted")
         solution = Solution.of(run, began)
@@ -64,8 +64,7 @@ def solve(job: Job) -> Outcome:
 @lru_cache(maxsize=4)
 def _prepared(source: Source, params: str, method: str, signals: bytes, thread: int) -> tuple[Problem, dict]:
     """A problem and its compiled parts, which serve one thread, and hold scales taken from the signals."""
-    problem = compile_problem(source, json.loads(params))
-    return replace(problem, settings=replace(problem.settings, method=method)), {}
+    return compile_problem(source, json.loads(params)), {}
 
 
 def failure(job: Job, error: BaseException) -> Outcome:

@@ -185,6 +185,11 @@ def test_a_kill_leaves_a_plan_and_no_result_of_other_files(
     assert sorted(contents(solved.save(left[moves]))) == FILES
 
 
+def test_a_replaced_file_keeps_its_permissions(solved, tmp_path, quick_report):
+    (solved.save(tmp_path) / "policy.npz").chmod(0o600)
+    assert (solved.save(tmp_path) / "policy.npz").stat().st_mode & 0o777 == 0o600
+
+
 def test_writers_to_one_folder_take_turns(solved, tmp_path, quick_report):
     failed = stlc.parse(MISSION).solve(params={"goal": 9}, time_limit=0.05)
     _ = failed.policy, solved.policy

@@ -1,6 +1,5 @@
 """`stlc check`: traces against a spec, or the spec on its own."""
 
-import io
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -11,7 +10,7 @@ import click
 from stlc.api import load
 from stlc.cli import common, import_quickly, report
 from stlc.errors import StlcError
-from stlc.files import to_json, write_whole
+from stlc.files import to_json, to_picture, write_whole
 from stlc.frontend.render import printable
 
 
@@ -103,6 +102,4 @@ def _signal_file(result: Any) -> bytes:
 def _plot_file(result: Any, path: Path) -> bytes:
     from stlc.report.verdicts import plot
 
-    picture = io.BytesIO()
-    plot(result).savefig(picture, format=path.suffix[1:].lower(), dpi=120)
-    return picture.getvalue()
+    return to_picture(plot(result), path.suffix[1:].lower(), dpi=120)

@@ -51,9 +51,7 @@ def _print_changes(name: str, old: str, new: str) -> None:
 
 
 def _replace(path: Path, text: str) -> None:
-    """Rewrite the file behind any link, keeping its permissions and Windows line ends."""
+    """Rewrite the file behind any link, keeping Windows line ends."""
     if not os.access(path, os.W_OK):
         raise StlcError(f"{path} is read-only")
-    mode = path.stat().st_mode
     write_whole({path: text.replace("\n", "\r\n") if b"\r\n" in path.read_bytes() else text})
-    path.chmod(mode)

@@ -1,6 +1,7 @@
 """A checked mission: all that solvers and the monitor know of a `.stl` file."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from stlc.errors import Diagnostic, MissionError, Source, Span
 from stlc.ir.expr import Expr, variables
-from stlc.ir.formula import Formula, Named
+from stlc.ir.formula import Always, Formula, Named, Window
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,11 @@ class Limit:
     whole_plan: bool = False
     text: str = ""
     span: Span = Span()
+
+    def as_task(self, part: Formula | None = None) -> Formula:
+        """True at the first sample where the limit holds, or where a `part` that stands for it does."""
+        part = part or self.formula
+        return part if self.whole_plan else Always(Window(), part)
 
 
 @dataclass(frozen=True)
@@ -132,6 +138,11 @@ class Problem:
         return variables("signal", sum(signal.size for signal in self.signals))
 
     @property
+    def formulas(self) -> list[Formula]:
+        """Of the tasks and the limits."""
+        return [task.formula for task in self.tasks] + [limit.formula for limit in self.limits]
+
+    @property
     def bindings(self) -> dict[Expr, float]:
         """The value of each param's variable."""
         return dict(zip(variables("param", len(self.param_values)), self.param_values))
@@ -147,6 +158,10 @@ class Problem:
 
     def error(self, code: str, message: str, span: Span, help: str | None = None) -> MissionError:
         return MissionError(Diagnostic(code, message, self.source, span, help))
+
+
+def labels(declared: Iterable[Variable]) -> tuple[str, ...]:
+    return tuple(label for variable in declared for label in variable.labels)
 
 
 def named(declared: tuple[Variable, ...], flat: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,7 +1,9 @@
 """A mission's dynamics as one discrete step, with a memory for each `prev`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from stlc.ir.expr import TIME, ZERO, Expr, evaluate, kinds, rewrite, substitute, var, variables, walk
 from stlc.ir.formula import Formula, comparisons
@@ -36,6 +38,17 @@ class System:
         """With each `prev` read from its memory."""
         return _causal(roots, dict(self.memories))
 
+    def on_trace(self, roots: Iterable[Expr], trace: np.ndarray, scalars: Mapping[Expr, float]) -> np.ndarray:
+        """Pointwise expressions at each column of a trace: a row each."""
+        rows = evaluate(self.causal(roots), {**scalars, **dict(zip(self.leaves, trace))})
+        return np.array(np.broadcast_arrays(trace[0], *rows))[1:]
+
+    def remember(self, trace: np.ndarray) -> None:
+        """Fill in a trace's memories, from its other rows."""
+        for value, memory in self.memories.items():
+            row = memory.data[1]
+            trace[row] = self.initial[row], *self.on_trace([value], trace[:, :-1], constants(self.problem))[0]
+
     def extended(self, advance: Sequence[Expr]) -> "System":
         """With more states, which start at zero."""
         return replace(self, advance=[*self.advance, *advance], initial=self.initial + [0.0] * len(advance))
@@ -63,8 +76,7 @@ def discretise(problem: Problem, rates: Sequence[Expr] | None = None) -> System:
 
 def mentioned(problem: Problem) -> list[Expr]:
     """Every expression of the tasks, limits and cost, also inside `rho` and `time_to`."""
-    formulas = [task.formula for task in problem.tasks] + [limit.formula for limit in problem.limits]
-    found, fresh = [], [problem.cost or ZERO, *(part.value for part in comparisons(*formulas))]
+    found, fresh = [], [problem.cost or ZERO, *(part.value for part in comparisons(*problem.formulas))]
     while fresh:
         found += fresh
         inside = [expr.data for expr in walk(fresh) if expr.op in ("rho", "time_to")]

@@ -1,6 +1,5 @@
 """A trained guidance network, and its file."""
 
-import io
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from stlc.errors import StlcError
-from stlc.files import stored_arrays, write_whole
+from stlc.files import stored_arrays, to_npz, write_whole
 from stlc.ir.expr import Expr
-from stlc.ir.problem import Problem, Variable
+from stlc.ir.problem import Problem, labels
 from stlc.learning.network import Network
 
 FORMAT = 1
@@ -49,8 +48,7 @@ class GuideNetwork:
     def save(self, path: str | os.PathLike[str], **training: Any) -> None:
         """Write the file that docs/guidance.md describes. `training` makes it a checkpoint."""
         arrays = self.arrays() | {f"training.{name}": value for name, value in training.items()}
-        np.savez(buffer := io.BytesIO(), allow_pickle=False, format=FORMAT, **arrays)
-        write_whole({Path(path): buffer.getvalue()})
+        write_whole({Path(path): to_npz(arrays, FORMAT)})
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "GuideNetwork":
@@ -72,10 +70,6 @@ class GuideNetwork:
 
 
 _PARTS = ("states", "inputs", "predicates", "ahead", "seen")
-
-
-def labels(variables: Sequence[Variable]) -> tuple[str, ...]:
-    return tuple(label for variable in variables for label in variable.labels)
 
 
 def opened_guide(path: Path) -> Any:

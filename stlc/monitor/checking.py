@@ -94,10 +94,7 @@ class Monitor:
             for task in problem.tasks
         }
         self.clauses = [clause for clauses in self.tasks.values() for clause in clauses]
-        limits = (
-            each.formula if each.whole_plan else Always(Window(), each.formula) for each in problem.limits
-        )
-        self.limits = [Clause(problem, "limits", formula, ToRounding()) for formula in limits]
+        self.limits = [Clause(problem, "limits", each.as_task(), ToRounding()) for each in problem.limits]
 
     def robustness(
         self,

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import io
 import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stlc.files import to_picture
 from stlc.frontend.render import printable
 from stlc.ir.expr import walk
 from stlc.report.markup import Html, document, image, join, table, tag
@@ -88,8 +88,7 @@ def _figure(columns: int, height: float) -> tuple[Figure, Any]:
 
 
 def _embedded(figure: Figure, description: str) -> Html:
-    figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
-    return image(buffer.getvalue(), description)
+    return image(to_picture(figure, "svg", metadata={"Date": None}), description)
 
 
 def _graphs(tasks: list[str], cycles: list[dict[str, Any]]) -> Html:

@@ -5,9 +5,9 @@ from itertools import compress
 import numpy as np
 
 from stlc.ir.expr import ONE, ZERO, Expr, total
-from stlc.ir.formula import Always, Compare, Formula, Window, comparisons
+from stlc.ir.formula import Compare, Window, comparisons
 from stlc.ir.limits import ROUNDING, tolerant
-from stlc.ir.problem import Limit, Problem
+from stlc.ir.problem import Problem, labels
 from stlc.ir.semantics import MARGIN, Planned, expand, scan
 from stlc.ir.system import constants, discretise, formulas_in
 from stlc.kernels.emit import SERIES
@@ -29,11 +29,6 @@ class Strict(Planned):
         return super().compare(formula) - JUST_UNDER * formula.strict
 
 
-def as_task(limit: Limit) -> Formula:
-    """A formula that is true at the first sample where the limit holds."""
-    return tolerant(limit.formula) if limit.whole_plan else Always(Window(), tolerant(limit.formula))
-
-
 class Confirmer:
     """Checks the five rules of a solution. `fine` holds the fine grid of the last plan checked."""
 
@@ -47,7 +42,7 @@ class Confirmer:
 
         semantics = Strict()
         tasks = [semantics.lower(task.formula) for task in problem.tasks]
-        limits = [semantics.lower(as_task(limit)) for limit in problem.limits]
+        limits = [semantics.lower(tolerant(limit.as_task())) for limit in problem.limits]
         goals = formulas_in(problem, "time_to")
         arrivals = [scan("highest", Window(), Planned().lower(goal)) - MARGIN for goal in goals]
         # A window would leave a NaN out of a `rho`, so the cost takes it on, and is then not finite.
@@ -102,5 +97,4 @@ class Confirmer:
         high, low = states.max(axis=1), states.min(axis=1)
         drift = np.abs(self._spare[0, : len(states), : self.problem.steps] - states[:, 1:]).max(axis=1)
         settled = drift <= np.maximum(DRIFT * (high - low), ROUNDING * np.maximum(high, -low))
-        labels = (label for state in self.problem.states for label in state.labels)
-        return () if settled.all() else tuple(compress(labels, ~settled))
+        return () if settled.all() else tuple(compress(labels(self.problem.states), ~settled))

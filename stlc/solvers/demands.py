@@ -6,13 +6,11 @@ from typing import Literal
 
 from stlc.ir.expr import ZERO, Expr, kinds, var
 from stlc.ir.formula import (
-    Always,
     And,
     Compare,
     Exact,
     Formula,
     Not,
-    Window,
     children,
     comparisons,
     conjuncts,
@@ -48,8 +46,7 @@ def demands(problem: Problem) -> list[Demand]:
         found += [Demand(part, "task") for part in parts]
     for limit in problem.limits:
         for part in conjuncts(at_least(limit.formula, ZERO, equalities=True)):
-            throughout = Demand(Always(Window(), part), "limit")
-            found.append(Demand(part, "whole plan") if limit.whole_plan else throughout)
+            found.append(Demand(limit.as_task(part), "whole plan" if limit.whole_plan else "limit"))
     return found
 
 

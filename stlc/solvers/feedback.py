@@ -17,7 +17,7 @@ FIRMNESS = 20  # feedback uses an input's whole range at a twentieth of a state'
 def policy_for(run: Run, plan: Plan, law: Law | None = None) -> Policy:
     """A plan's policy: the method's own law, or else one that tracks the plan."""
     trace = np.nan_to_num(plan.trace)
-    return Policy.of(run.problem, law or tracking_law(run, trace), trace, is_plan=True)
+    return Policy.of(run.problem, law or tracking_law(run, trace), trace)
 
 
 @np.errstate(all="ignore")

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -47,24 +47,27 @@ class Policy:
         self._sample, self._busy = -2, threading.Lock()
 
     @classmethod
-    def of(cls, problem: Problem, law: Law, trace: np.ndarray, is_plan: bool = False) -> "Policy":
-        """Close a law over its mission: the limits, params and the signals of a trace become part of it.
+    def of(cls, problem: Problem, law: Law, plan: np.ndarray | None = None) -> "Policy":
+        """Close a law over its mission: the limits, params and signals become part of it.
 
-        If the trace `is_plan`, its inputs keep the limits, and the policy can fall back on them.
+        The inputs of a `plan`'s trace keep the limits, so the policy can fall back on them.
         """
-        system, count = discretise(problem, problem.dynamics), len(problem.x)
-        limited, samples = system.causal(saturated(problem, thorough=True)), law.table.shape[1]
+        system = discretise(replace(problem, tasks=(), cost=None), problem.x)  # only limits need a memory
+        count, samples = len(problem.x), law.table.shape[1]
+        known: dict[Expr, Any] = constants(problem)
+        limited = system.causal(saturated(problem, thorough=True))
         inputs = substitute(limited, dict(zip(problem.u, law.inputs)))
-        signals = trace[len(trace) - len(problem.w) :]
-        anchor = trace[len(system.x) :][: len(problem.u) * is_plan]
-        table = np.vstack([law.table, signals[:, :samples], anchor[:, :samples]])
-        added = variables("table", len(table))[len(law.table) :]
-        if is_plan:
-            inputs = retreat(problem, inputs, added[len(signals) :])
+        trace, table = np.transpose([system.initial] * samples), law.table
+        if plan is not None:  # its memories are the plant's, and the rows after them join the table
+            rest = plan[len(system.x) - len(system.leaves) :, :samples]
+            system.remember(trace := np.vstack([plan[:count, :samples], trace[count:], rest]))
+            table = np.vstack([table, rest])
+            planned = variables("table", len(table))[len(law.table) :]
+            inputs = retreat(problem, inputs, planned[: len(inputs)])
+            known |= zip(problem.w, planned[len(inputs) + 1 :])
         memory = substitute(system.advance[count:], dict(zip(problem.u, inputs)))
-        closed = substitute([*inputs, *memory], {**constants(problem), **dict(zip(problem.w, added))})
-        planned = trace[count : count + len(memory), :samples].T.copy()
-        return cls(Law(closed[: len(inputs)], table), count, problem.dt, closed[len(inputs) :], planned)
+        inputs, memory = substitute(inputs, known), substitute(memory, known)
+        return cls(Law(inputs, table), count, problem.dt, memory, trace[count : len(system.x)].T.copy())
 
     def __call__(self, t: float, x: Any) -> np.ndarray:
         try:

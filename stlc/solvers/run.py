@@ -10,9 +10,7 @@ import numpy as np
 
 from stlc.errors import StlcError
 from stlc.interrupts import uninterrupted
-from stlc.ir.expr import evaluate
 from stlc.ir.problem import Problem
-from stlc.ir.system import constants
 from stlc.kernels.emit import SERIES
 from stlc.kernels.foreign import PythonPlant
 from stlc.kernels.native import empty
@@ -125,7 +123,10 @@ class Run:
         try:
             yield
         except KeyboardInterrupt:
-            self.interrupted = True
+            self.interrupt()
+
+    def interrupt(self) -> None:
+        self.interrupted = True
 
     def report(self, stage: str) -> None:
         self.stage = stage
@@ -160,7 +161,5 @@ class Run:
         if self.history:
             known[:count, : self.start + 1] = self.history[0].T
             known[stepper.input_rows, : self.start] = self.history[1].T
-            values = constants(problem) | dict(zip(system.leaves, known[:, : self.start]))
-            for row, remembered in enumerate(system.memories, count):
-                known[row, 1 : self.start + 1] = evaluate([remembered], values)[0]
+            system.remember(known[:, : self.start + 1])
         return known

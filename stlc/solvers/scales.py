@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from stlc.ir.calculus import slopes
-from stlc.ir.expr import TIME, ZERO, Expr, evaluate, kinds, rewrite, without
+from stlc.ir.expr import TIME, ZERO, Expr, kinds, rewrite, without
 from stlc.ir.semantics import STEP
 from stlc.ir.system import POINTWISE, constants
 from stlc.solvers.demands import AHEAD, DECISIVE, STEADY, Demand, atoms, demands, scalars_of
@@ -98,8 +98,7 @@ class Scales:
 
     def _on_cloud(self, values: Sequence[Expr], cloud: np.ndarray | None = None) -> np.ndarray:
         cloud = self._cloud if cloud is None else cloud
-        found = evaluate(self._pointwise(values), self.scalars | dict(zip(self.system.leaves, cloud)))
-        return np.array(np.broadcast_arrays(cloud[0], *found))[1:]
+        return self.system.on_trace(self._pointwise(values), cloud, self.scalars)
 
     def _input_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         inputs = len(self.inputs)

@@ -5,10 +5,9 @@ from dataclasses import replace
 from stlc.ir.calculus import slopes
 from stlc.ir.expr import ZERO, Expr, kinds, rewrite, total, var
 from stlc.ir.formula import Always, Compare, Formula, Window, transform
+from stlc.ir.limits import tolerant
 from stlc.ir.problem import Problem
 from stlc.ir.semantics import Planned, expand
-from stlc.kernels.single import from_origin
-from stlc.solvers.confirm import as_task
 
 SINGLE = 2e-6  # float32's rounding, after a few operations
 
@@ -16,15 +15,14 @@ SINGLE = 2e-6  # float32's rounding, after a few operations
 def scores(problem: Problem) -> list[Expr]:
     """Each task's robustness; the limits and finiteness, which hold at zero or more; the cost."""
     semantics = _Single()
-    limits = [semantics.lower(transform(as_task(limit), _forgiving)) for limit in problem.limits]
+    limits = [semantics.lower(transform(tolerant(limit.as_task()), _forgiving)) for limit in problem.limits]
     size = total(leaf.apply("abs") for leaf in [*problem.x, *problem.u])
-    outputs = [
+    return [
         *(semantics.lower(task.formula) for task in problem.tasks),
         total(limit.at_most(0) for limit in limits),
         semantics.lower(Always(Window(), Compare(size, "<=", ZERO + 1e37))),
         *expand([problem.cost or ZERO]),
     ]
-    return from_origin(outputs, problem.x)
 
 
 class _Single(Planned):

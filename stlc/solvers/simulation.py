@@ -14,12 +14,11 @@ from stlc.errors import StlcError
 from stlc.ir.expr import const, substitute, var, variables
 from stlc.ir.problem import Problem
 from stlc.ir.saturation import LEEWAY
-from stlc.ir.system import constants, discretise
+from stlc.ir.system import discretise
 from stlc.kernels.emit import KEY, LANES
-from stlc.kernels.grid import Grid
 from stlc.kernels.native import addresses, build, empty
 from stlc.kernels.program import Program
-from stlc.kernels.rollout import NOISE_STREAMS, Block, Rollout
+from stlc.kernels.rollout import NOISE_STREAMS, Block, Rollout, scoring
 from stlc.kernels.single import normals
 from stlc.solvers.closed_loop import drive, judged
 from stlc.solvers.plan import Plan
@@ -168,7 +167,7 @@ class Simulator:
         def share(start: int) -> list[np.ndarray]:
             """Fill in `values`, and return the sums of the rows' deviations and of their squares."""
             block = Block(rollout, signals, table)
-            binding = judge.bind(Grid.of(problem), [*block.states[:count], *block.inputs, *signals])
+            binding = block.bind(judge)
             sums = [np.zeros((2, *centre.shape), np.float32) for centre in centres]
             with np.errstate(all="ignore"):
                 for first in range(start, min(start + SHARE, runs), WIDTH):
@@ -227,8 +226,7 @@ class Simulator:
 
     @cached_property
     def judge(self) -> Program:
-        problem = self.problem
-        return Program(LANES, scores(problem), [*problem.x, *problem.u], constants(problem), problem.w)
+        return scoring(self.problem, scores(self.problem))
 
 
 def followed(run: Run, policy: Policy) -> Plan:

@@ -130,3 +130,17 @@ def test_inputs_that_exclude_each_other(seed):
 def test_a_wrong_argument_gets_a_message(options):
     with pytest.raises(stlc.StlcError):
         stlc.parse(f"param k = 1 {PLANE}").solve(**options)
+
+
+def test_a_policy_gives_its_plan_back_where_the_plant_has_a_memory_of_its_own():
+    text = """horizon 2 step 0.25 state x = 0 input u[2] dynamics { x' = u[0] }
+    plant { x' = u[0] + 0.1 * prev(x) } limit abs(u - prev(u)) <= 0.1 limit u >= -1 limit sum(u) <= 1
+    task eventually x >= 1 minimize integral(dot(u, u))"""
+    solution = stlc.parse(text).solve()
+    for k in (4, 1, 6):
+        assert solution.policy(0.25 * k, solution.states[k]) == pytest.approx(solution.inputs[k], abs=1e-6)
+
+
+def test_a_policy_takes_batches_unless_a_limit_needs_a_memory():
+    solution = stlc.parse(PLANE + " task always norm(p - prev(p)) <= 9").solve(first=True)
+    assert solution.policy(0.0, np.zeros((3, 2))).shape == (3, 2)

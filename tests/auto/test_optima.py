@@ -113,3 +113,17 @@ def test_a_move_passes_a_round_obstacle_on_its_cheaper_side():
     above = worker.refine(plan.trace, fine=False).local
     below = worker.improve(above, key=0, effort=1, thorough=False).local
     assert above.trace[1, 20] > 0.7 and below.trace[1, 20] < -0.1 and below.cost < above.cost
+
+
+def test_a_hand_over_finds_its_time_between_samples():
+    """`a` leaves the crossing at some time s of the fine grid, and `b` enters it one substep later."""
+    text = """horizon 4 step 1 using euler state a = 0 state b = 0 input u input v
+    dynamics { a' = u  b' = v } limit final(a) == 4 and final(b) == 4
+    task always (a >= 3 or b <= 1) minimize integral(u^2 + v^2)"""
+
+    def energy(time, place):  # the least that passes `place` at `time` and ends at 4
+        rows = np.array([np.clip(time - np.arange(4), 0, 1), np.ones(4)])
+        return np.sum(np.linalg.lstsq(rows, [place, 4])[0] ** 2)
+
+    best = min(energy(s + 0.1, 3) + energy(s, 1) for s in np.arange(10, 29) / 10)
+    assert stlc.parse(text).solve().cost == pytest.approx(best, 1e-3)

@@ -12,15 +12,13 @@ from stlc.ir.problem import Problem, Task, named
 from stlc.ir.semantics import Number, integral
 from stlc.ir.system import constants, discretise
 from stlc.kernels.emit import LANES
-from stlc.kernels.grid import Grid
-from stlc.kernels.program import Program
-from stlc.kernels.rollout import Block, Rollout
-from stlc.kernels.single import from_origin
+from stlc.kernels.rollout import Block, Rollout, scoring
 from stlc.learning.apprentice.episodes import Episode, Judge, reads
 from stlc.learning.apprentice.performance import Scale
 from stlc.learning.apprentice.reward import Reward, exemplars, margins, untrained, values_of
 from stlc.learning.network import Adam, Network
 from stlc.solvers.policy import Law, Policy
+from stlc.solvers.scores import scores
 from stlc.solvers.simulation import Ranges, Simulator, start_offsets
 
 HIDDEN = (16, 16)
@@ -115,9 +113,8 @@ class Dynamics:
         """The weights are its table, so one kernel serves every cycle."""
         weights = self.network.weights
         samples = self.problem.steps if self.system.memories else 1  # a policy counts samples by its table
-        table, trace = (np.transpose([column] * samples) for column in (weights, self.system.initial))
-        law = Law(self.network.expressions(self.features, variables("table", len(weights))), table)
-        return Policy.of(self.problem, law, trace)
+        inputs = self.network.expressions(self.features, variables("table", len(weights)))
+        return Policy.of(self.problem, Law(inputs, np.transpose([weights] * samples)))
 
     def episodes(self, count: int) -> list[Episode]:
         self._roll(self.network.weights, *self._draw(1)[0])
@@ -147,14 +144,11 @@ class Dynamics:
         problem, weights = self.problem, variables("weight", len(self.network.weights))
         law = self.network.expressions(self.features, weights)
         self.block = Block(Rollout(self.system, law, scalars=weights, noisy=True), np.empty((0, 0)))
-        *tasks, _viability, limits, _finite, _cost = self.simulator.judge.outputs
+        *tasks, _viability, limits, _finite, _cost = scores(self.simulator.problem)
         weights = variables("weight", len(reward.model.weights))
-        (paid,) = from_origin(reward.model.expressions(reward.features, weights), problem.x)
+        (paid,) = reward.model.expressions(reward.features, weights)
         outputs = [*tasks, limits, integral(paid.at_least(-1).at_most(1)) / problem.times[-1]]
-        scalars = dict.fromkeys(weights, 0.0) | constants(problem)
-        program = Program(LANES, outputs, [*problem.x, *problem.u], scalars)
-        rows = *self.block.states[: len(problem.x)], *self.block.inputs
-        self.binding = program.bind(Grid.of(problem), rows)
+        self.binding = self.block.bind(scoring(problem, outputs, dict.fromkeys(weights, 0.0)))
 
     def _input_ends(self, demonstrations: list[Episode]) -> np.ndarray:
         """Each input's least and greatest value by its limits, or else by the demonstrations."""

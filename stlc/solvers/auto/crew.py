@@ -57,7 +57,8 @@ class Worker:
         trace, shortfall, rollouts = self.searcher.find(self.run, attempt)
         step = (self.searcher.search.operations + 40) * (1 + 2 * attempt.fine) * 2.5e-11
         step += PYTHON_STEP * 1e-9 * bool(self.run.plant)
-        return Outcome(rollouts * self.run.problem.steps * step + 3e-4, None, trace, shortfall, rollouts)
+        effort = rollouts * self.run.problem.steps * step + 3e-4
+        return Outcome(effort, None, trace, shortfall, rollouts, attempt.evidence)
 
     def refine(
         self,
@@ -80,7 +81,7 @@ class Worker:
         found = self.search(attempt)
         assert found.trace is not None
         refined = self.refine(found.trace, fine, schedule, path=path)
-        return replace(found, effort=found.effort + refined.effort, local=refined.local, evidence=attempt.evidence)
+        return replace(found, effort=found.effort + refined.effort, local=refined.local)
 
     def settle(self, local: Local, fine: bool, schedule: Schedule) -> Outcome:
         """Refine a local optimum further, or on the fine grid."""

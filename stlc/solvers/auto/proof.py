@@ -3,7 +3,7 @@
 import numpy as np
 
 from stlc.ir.expr import ZERO, Expr, kinds, walk
-from stlc.ir.formula import Always, Compare, Formula, Window, normal_form, transform
+from stlc.ir.formula import Compare, Formula, normal_form, transform
 from stlc.ir.limits import tolerant
 from stlc.ir.semantics import INF, Planned, Robustness
 from stlc.ir.system import POINTWISE, constants
@@ -41,10 +41,8 @@ def disproof(run: Run) -> str | None:
     """Why a task or limit must fail, where that follows without a search."""
     problem = run.problem
     claims = [(f"`{task.name}`", task.formula, max(task.margin, 0)) for task in problem.tasks]
-    for limit in problem.limits:
-        if not limit.whole_plan:
-            throughout = Always(Window(), transform(normal_form(limit.formula), _lenient))
-            claims.append((f"the limit `{limit.text}`", throughout, -1e-9))
+    limits = [(each.text, normal_form(each.as_task())) for each in problem.limits if not each.whole_plan]
+    claims += [(f"the limit `{text}`", transform(formula, _lenient), -1e-9) for text, formula in limits]
     outputs, leaves = (Hopeful().lower(formula) for _, formula, _ in claims), run.confirmer.system.leaves
     program = run.compiled(Hopeful, lambda: Program(SERIES, [*outputs], leaves, constants(problem)))
     trace, stepper = run.known.copy(), run.confirmer.stepper

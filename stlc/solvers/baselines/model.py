@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stlc.ir.expr import Expr, evaluate
+from stlc.ir.expr import Expr
 from stlc.ir.formula import comparisons
 from stlc.ir.system import constants
 from stlc.solvers.feedback import tracking_law
@@ -23,8 +23,7 @@ class Model:
 
     def __init__(self, run: Run) -> None:
         problem = run.problem
-        formulas = [task.formula for task in problem.tasks] + [limit.formula for limit in problem.limits]
-        size = (problem.steps + 1) * (len(problem.x) + len(problem.u) + len(comparisons(*formulas)))
+        size = (problem.steps + 1) * (len(problem.x) + len(problem.u) + len(comparisons(*problem.formulas)))
         if size > LARGEST:
             raise NotApplicable(
                 f"`{problem.settings.method}` would need {size:,} variables and constraints, "
@@ -63,10 +62,7 @@ class Model:
         return trace
 
     def on_trace(self, roots: list[Expr], trace: np.ndarray) -> np.ndarray:
-        """Pointwise expressions on the columns of a trace."""
-        values = constants(self.problem) | dict(zip(self.system.leaves, trace))
-        rows = evaluate(self.system.causal(roots), values)
-        return np.array([np.broadcast_to(row, trace.shape[1]) for row in rows]).reshape(-1, trace.shape[1])
+        return self.system.on_trace(roots, trace, constants(self.problem))
 
     def offer(self, plan: Plan) -> Plan:
         """Returns the best on the model so far."""

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 import casadi as ca
 import numpy as np
 
+from stlc.interrupts import on_interrupt
 from stlc.kernels.stepping import FINER
 from stlc.solvers.baselines.logic import ANY
 from stlc.solvers.baselines.model import Model
 from stlc.solvers.baselines.transcription import Transcription
-from stlc.solvers.baselines.translate import Ipopt, interruptible
+from stlc.solvers.baselines.translate import Ipopt
 from stlc.solvers.plan import Plan
 from stlc.solvers.run import Run
 
@@ -184,7 +185,7 @@ class Refiner:
 @contextmanager
 def refining(run: Run) -> Iterator[Refiner]:
     """How each baseline starts and ends."""
-    with interruptible(run):
+    with on_interrupt(run.interrupt):  # CasADi would swallow or garble the exception
         with run.compiling():
             refiner = Refiner(Model(run))
         yield refiner

@@ -10,7 +10,6 @@ import casadi as ca
 import numpy as np
 
 from stlc.ir.expr import Expr, kinds, rewrite, substitute
-from stlc.ir.formula import Always, Window
 from stlc.ir.semantics import time_to
 from stlc.ir.system import POINTWISE, constants, formulas_in
 from stlc.kernels.grid import Grid
@@ -144,14 +143,11 @@ class Transcription:
         problem, unroller = self.problem, self._unroller()
         goals = [unroller.unroll(goal, problem.margin, "guard") for goal in self.goals]
         arrives = [unroller.join(ANY, *nodes) for nodes in goals]
-        limits = [
-            each.formula if each.whole_plan else Always(Window(), each.formula) for each in problem.limits
-        ]
 
         @cache
         def root(bridged: bool) -> int:
             needs = [unroller.unroll(t.formula, max(t.margin, 0), "task", bridged)[0] for t in problem.tasks]
-            needs += [unroller.unroll(limit, 0.0, "limit", bridged)[0] for limit in limits]
+            needs += [unroller.unroll(each.as_task(), 0.0, "limit", bridged)[0] for each in problem.limits]
             return unroller.join(ALL, *needs, *arrives)
 
         unbridged = root(bridged and self.stride > 1)  # only the refinement, on all samples, tries without

@@ -1,9 +1,6 @@
 """The IR in CasADi, and IPOPT as the baselines call it."""
 
-import signal
-import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import casadi as ca
@@ -86,21 +83,3 @@ class Ipopt(ca.Callback):
 
     def eval(self, _: Any) -> list[int]:
         return [int(self.run.over)]
-
-
-@contextmanager
-def interruptible(run: Run) -> Iterator[None]:
-    """Make Ctrl-C end the run, since CasADi would swallow or garble the exception."""
-
-    def stop(*_: Any) -> None:
-        run.interrupted = True
-
-    ours = threading.current_thread() is threading.main_thread()
-    ours = ours and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if ours:
-        signal.signal(signal.SIGINT, stop)
-    try:
-        yield
-    finally:
-        if ours:
-            signal.signal(signal.SIGINT, signal.default_int_handler)

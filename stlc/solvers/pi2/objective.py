@@ -27,7 +27,7 @@ class Clauses:
         tasks = [(part, task.margin) for task in problem.tasks for part in _split(normal_form(task.formula))]
         goals = [Eventually(Window(), goal) for goal in formulas_in(problem, "time_to")]
         limits = [
-            part if limit.whole_plan else Always(Window(), part)
+            limit.as_task(part)
             for limit in problem.limits
             for part in conjuncts(smooth_parts(limit.formula))
             if not _is_saturated(part)

@@ -103,8 +103,7 @@ class Demands:
         goals = [Eventually(Window(), goal) for goal in formulas_in(problem, "time_to")]
         roots = [(normal_form(task.formula), task.margin) for task in problem.tasks]
         roots += [(normal_form(goal), problem.margin) for goal in goals]
-        limits = [limit.formula for limit in problem.limits if not limit.whole_plan]
-        roots += [(Always(Window(), smooth_parts(limit)), 0.0) for limit in limits]
+        roots += [(smooth_parts(limit.as_task()), 0.0) for limit in problem.limits if not limit.whole_plan]
         self._roots = [formula for formula, _ in roots]
         seen: set[Formula] = set()
         for formula, margin in sorted(roots, key=lambda root: -root[1]):
