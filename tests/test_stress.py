@@ -154,7 +154,7 @@ def test_a_full_disk_leaves_the_old_files_and_names_the_new(name, solved, missio
     before, room = contents(out), ["report.html", "policy.npz", "trajectory.csv", "result.json"].index(name)
 
     def write(path, data):
-        if path.parent == out and len(contents(out)) == len(before) + room:
+        if path.parent == out and len(contents(out)) == len(before) + room + 1:
             usual(path, data[:10])
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return usual(path, data)

@@ -27,15 +27,15 @@ OPTIMA = {
     "a peak": (BOUNDED + "task eventually x >= 2 minimize -rho(always abs(u) <= 0)", 0.5),
     "a budget": (BOUNDED + "limit integral(u^2) <= 1 minimize -final(x)", -2),
     "a cost that is not a sum": (BOUNDED + "task eventually x >= 4 minimize sqrt(integral(u^2))", 2),
-    "a guard on the time that only ties": (
-        "horizon 9 step 1 state x = 0 input u dynamics { next x = x + u } "
-        "task always (mod(t, 4) == 0 and t > 0 implies x >= t)" + ENERGY,
-        8,
+    "a guard on the time that ties in a strict comparison": (
+        "horizon 30 step 1 state x = 0 input u limit abs(u) <= 5 limit t >= 10 implies u <= 0 "
+        "dynamics { next x = 0.95 * x + u } task always (mod(t, 10) == 0 and t > 0 implies x >= 10)" + ENERGY,
+        100 / sum(0.95 ** (2 * age) for age in range(20, 30)),
     ),
-    "a guard on the time that is narrowly false": (
-        "horizon 3 step 1 state x = 0 input u dynamics { next x = u } "
-        "task always (t > 0.999 implies x >= prev(x) + 100)" + ENERGY,
-        14e4,
+    "a guard on the time that looks easier than what it guards": (
+        "horizon 20 step 1 state x = 0 input u dynamics { next x = u } "
+        "task always (t > 0 implies x >= prev(x) + 1)" + ENERGY,
+        sum(count**2 for count in range(21)),
     ),
     "a deadline as a limit": (BOUNDED + "limit time_to(x >= 2) <= 1.001" + ENERGY, 4),
     "time against energy": (BOUNDED + "minimize time_to(x >= 2) + integral(u^2)", 4),
@@ -127,3 +127,12 @@ def test_a_hand_over_finds_its_time_between_samples():
 
     best = min(energy(s + 0.1, 3) + energy(s, 1) for s in np.arange(10, 29) / 10)
     assert stlc.parse(text).solve().cost == pytest.approx(best, 1e-3)
+
+
+def test_seeds_agree_on_the_order_and_times_of_four_cars_at_a_crossing():
+    mission = stlc.parse("""horizon 12 step 0.2 state s = [-50, -52, -48, -55] state v = [10, 10, 10, 10]
+    input a[4] limit abs(a) <= 3 and v >= 0 dynamics { s' = v  v' = a } margin 0.1
+    task always all(abs(s[i]) >= 5 or abs(s[j]) >= 5 for i in range(4) for j in range(i))
+    task all(eventually s[i] >= 30 for i in range(4)) minimize integral(dot(a, a))""")
+    least, median, _ = sorted(mission.solve(seed=seed).cost for seed in range(3))
+    assert median <= 1.01 * least
