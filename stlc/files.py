@@ -97,7 +97,7 @@ def to_npz(arrays: Mapping[str, Any], version: int) -> bytes:
     """What `stored_arrays` opens."""
     import numpy as np
 
-    np.savez_compressed(buffer := io.BytesIO(), allow_pickle=False, format=version, **arrays)
+    np.savez(buffer := io.BytesIO(), allow_pickle=False, format=version, **arrays)
     return buffer.getvalue()
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from stlc.errors import Span, StlcError
-from stlc.ir.problem import Funnel, Problem, Settings
-from stlc.learning.guide import GuideNetwork, labels, opened_guide
+from stlc.ir.problem import Funnel, Problem, Settings, labels
+from stlc.learning.guide import GuideNetwork, opened_guide
 from stlc.learning.network import Network
 from stlc.learning.teacher import Teacher, teaching
 from stlc.solvers.run import Run
