@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from enum import Flag, auto
 
 from stlc.ir.expr import Expr
-from stlc.ir.formula import Compare, Formula, Named, Temporal, children
+from stlc.ir.formula import Compare, Formula, Named, Previous, Temporal, children
 
 Term = Expr | Formula
 
@@ -63,6 +63,8 @@ def _parts(term: Term) -> Sequence[Term]:
 def _own(term: Term, traits: Trait, depth: int) -> tuple[Trait, int]:
     if isinstance(term, Temporal):
         return traits | Trait.TEMPORAL | Trait.SAMPLE, depth + 1
+    if isinstance(term, Previous) and Trait.WHOLE_PLAN not in traits:
+        traits |= Trait.SAMPLE  # even of a constant, the first sample differs
     if not isinstance(term, Expr):
         return traits, depth + (not isinstance(term, Compare | Named))
     match term.op:

@@ -37,6 +37,10 @@ OPTIMA = {
         "task always (t > 0 implies x >= prev(x) + 1)" + ENERGY,
         sum(count**2 for count in range(21)),
     ),
+    "an edge of a constant in the cost": (
+        LINE + "param k = 1 task eventually x >= 4" + ENERGY + " + max(0, rho(rise(k > 0)))",
+        4,
+    ),
     "a deadline as a limit": (BOUNDED + "limit time_to(x >= 2) <= 1.001" + ENERGY, 4),
     "time against energy": (BOUNDED + "minimize time_to(x >= 2) + integral(u^2)", 4),
     "a rate limit": (BOUNDED + "limit abs(u - prev(u)) <= 0.1 task u <= 0 minimize -final(x)", -7.8),
