@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stlc.errors import StlcError
+from stlc.monitor import dates
 from stlc.monitor.stamps import Form
 from stlc.monitor.tables import Table, quoted
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # a decimal, or a whole number in thousands
 _EMPTY = ["", "na", "n/a", "#n/a", "null", "none", "-"]
 _TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "on": "1", "off": "0"}
-_DATES = ["%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M", "%Y%m%dT%H%M%S%.f"]
 _TEXT_ADVICE = 'a column is read as text only if the spec compares it with some, as in `mode == "RTL"`'
 
 
@@ -150,22 +150,16 @@ class Column:
         text = _stripped(raw).replace("", None)
         if (whole := text.cast(pl.Int64, strict=False)).null_count() == text.null_count():
             return whole
-        expected = "a number or an ISO 8601 date, such as 2025-03-01T10:00:00.5Z"
-        first = text.drop_nulls().head(1)
-        if not first.str.contains(r"^(\d{4}-\d\d-\d\d|\d{8}T|\d\d?:\d\d:\d\d)").item():
+        expected = "a number or an ISO 8601 date from 1700 to 2199, such as 2025-03-01T10:00:00.5Z"
+        if not (readings := dates.readings(text)):
+            self._refuse(text.str.contains(r"^\d+:\d\d$"), raw, "may be hours or minutes: write 10:00:00")
             return self._parse(raw, expected, {})
-        text = text.str.replace(" ", "T", literal=True).str.replace(",", ".", literal=True)
-        if first.str.contains(r"^\d\d?:").item():
-            stamps = text.str.to_time("%H:%M:%S%.f", strict=False)
-        else:
-            zoned = first.str.contains(r"[T ].*(Z|[+-]\d\d(:?\d\d)?)$").item()
-            text = text.set(~text.str.contains(r"^(1[7-9]|2[01])\d\d").fill_null(True), "?")  # fits in int64
-            stamps = pl.repeat(None, len(text), dtype=pl.Datetime("ns", "UTC" if zoned else None), eager=True)
-            for form in [f"{form}%#z" for form in _DATES] if zoned else [*_DATES, "%Y-%m-%d"]:
-                if stamps.null_count() > text.null_count():
-                    found = text.str.to_datetime(form, time_unit="ns", strict=False, cache=False)
-                    stamps = stamps.fill_null(found.cast(stamps.dtype))
+        stamps, *others = sorted(readings, key=pl.Series.null_count)
         self._refuse(stamps.is_null() & text.is_not_null(), raw, f"is not {expected}, written like the first")
+        if others and others[0].null_count() == stamps.null_count():
+            self._refuse(
+                stamps != others[0], raw, "may have its day or its month first: write ISO 8601 dates"
+            )
         return stamps
 
     def _refuse(self, wrong: pl.Series, cells: pl.Series, complaint: str) -> None:

@@ -63,10 +63,10 @@ class Clock:
             return f"the time is {'missing' if np.isnan(self.stamps[sample]) else 'infinite'}", sample
         sample = int((self.stamps[1:] > self.stamps[:-1]).argmin()) + 1
         before, now = self.logged(sample - 1), self.logged(sample)
-        return (
-            f"time must rise, but {now} {'is repeated' if now == before else f'comes after {before}'}",
-            sample,
-        )
+        if now == before:
+            return f"time must rise, but {now} is repeated", sample
+        advice = "; past midnight, a time of day needs its date in the same cell" * (self.form == "durations")
+        return f"time must rise, but {now} comes after {before}{advice}", sample
 
 
 def clock(stamps: np.ndarray, form: Form, unit: str | None) -> Clock:

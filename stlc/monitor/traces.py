@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -99,6 +100,7 @@ def held_signals(problem: Problem, source: Any) -> np.ndarray:
         raise StlcError(f"{trace.name}: the data must be one trace, not a batch")
     slack = min(trace.grid.slack(problem.steps * problem.dt), problem.dt / 100)
     latest = np.searchsorted(trace.times, problem.times + slack, "right") - 1
+    _check_span(trace, problem.times[-1])
     values = np.array([trace.rows[leaf][latest] for leaf in problem.w]).reshape(-1, len(latest))
     for index, sample in np.argwhere(~np.isfinite(values))[:1]:
         field = trace.fields[problem.w[index]]
@@ -108,6 +110,21 @@ def held_signals(problem: Problem, source: Any) -> np.ndarray:
             f"{trace.clock.logged(latest[sample])}; fill it in{advice}"
         )
     return values
+
+
+def _check_span(data: Trace, horizon: float) -> None:
+    """Data in another unit of time than the mission's would be read without any fault."""
+    times, dated = data.times, data.clock.form != "numbers"
+    advice = f"{'dates count in seconds, so ' * dated}give the time as numbers, in the mission's own unit"
+    if len(times) < 2:
+        return
+    span = f"{data.name}: its rows span {times[-1]:g}, and the horizon is {horizon:g}"
+    if dated and times[1] > horizon:
+        raise StlcError(f"{span}, which ends before the second row: {advice}")
+    if times[-1] > 50 * horizon:
+        warnings.warn(f"{span}; if that is not meant, {advice}", stacklevel=2)
+    elif times[-1] + 2 * np.diff(times).max() < horizon:
+        warnings.warn(f"{span}, so the last row is held from there on", stacklevel=2)
 
 
 def _read(
@@ -146,9 +163,8 @@ def _columns(
     if (at := time_column(table, time, kinds)) is not None:
         kinds[at] = "time"
     elif not timeless:
-        raise table.error(
-            f"no column `t`, `time` or `timestamp`: name one with --time; {listing(table.header)}"
-        )
+        advice = "rename it, or for `check` name one with --time"
+        raise table.error(f"no column `t`, `time` or `timestamp`: {advice}; {listing(table.header)}")
     for field, position in places.values():
         if position == at and field.column == "T" != table.header[at]:
             raise table.error("no column `T`, other than the time")

@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import threading
+import warnings
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -72,7 +73,10 @@ def test_dialects(content, log):
         ("t;x\n0,5;1.234\n1;2.345\n", "line 2, column `x`: `1.234` may be a decimal or"),
         ("t;x\n0;1.234\n1;999\n", "line 2, column `x`: `1.234` may be a decimal or"),
         ('t,x\n0,"1,234.5"\n', "thousands separators"),
-        ("t,x\n01/02/2025 10:00,1\n", "ISO 8601"),
+        ("t,x\n01/02/2025 10:00,1\n", "day or its month first: write ISO 8601"),
+        ("t,x\n10:00,1\n10:01,1\n", "line 2, column `t`: `10:00` may be hours or minutes"),
+        ("t,x\n23:59:59,1\n00:00:00,1\n", "past midnight"),
+        ("t,x\n30.02.2025 10:00,1\n", "line 2"),
         ("t,x\n2025-01-01T10:00Z,1\n2025-01-01T11:00,1\n", "line 3"),
         ("t,x\n2025-01-01,1\n9999-01-01,1\n", "line 3"),
         ("t,x,x\n0,1,2\n", "ambiguous"),
@@ -95,6 +99,33 @@ def test_errors_name_the_cause_and_place(content, message, log):
     with pytest.raises(stlc.StlcError, match="log.csv") as error:
         read_trace(X, log(content))
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("31.01.2025 23:59:30", "01.02.2025 00:01:00"),
+        ("31.1.2025, 23:59:30,0", "1.2.2025, 0:01:00,0"),
+        ("2025/01/31 23:59:30", "2025/02/01 00:01:00"),
+        ("31/01/2025 23:59:30", "01/02/2025 00:01"),
+        ("1/31/2025 11:59:30 PM", "2/1/2025 12:01 AM"),
+        ("11:59:30 AM", "12:01:00 PM"),
+    ],
+)
+def test_other_spellings_of_a_date_read_the_same(first, second, log):
+    assert read_trace(X, log(f"time;x\n{first};1\n{second};2\n")).times.tolist() == [0, 90]
+
+
+def test_data_in_another_unit_of_time_does_not_pass_in_silence():
+    problem = stlc.parse("horizon 24 step 1 signal x task always x > 0").problem
+    hours = np.datetime64("2025-03-01T00") + np.arange(25)
+    with pytest.raises(stlc.StlcError, match="dates count in seconds"):
+        held_signals(problem, {"t": hours, "x": np.arange(25)})
+    for stamps, warning in ((np.arange(25) * 3600, "mission's own unit"), (np.arange(7), "last row is held")):
+        with pytest.warns(UserWarning, match=warning):
+            held_signals(problem, {"t": stamps, "x": stamps})
+    with warnings.catch_warnings(action="error"):
+        assert held_signals(problem, {"t": np.arange(24), "x": np.arange(24)})[0, -2:].tolist() == [23, 23]
 
 
 def test_a_late_decimal_or_word_is_not_lost(log):
