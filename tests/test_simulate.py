@@ -186,3 +186,37 @@ def test_command(solution, tmp_path):
     ):
         refused = simulate(text, *options)
         assert refused.exit_code == 2 and message in refused.stderr
+
+
+SERVO = """horizon 2 step 0.02 state angle = 0 state rate = 0 input torque noise rate = 0.05
+limit abs(torque - prev(torque)) <= 0.3 dynamics { angle' = rate  rate' = torque }
+task always[1.5, 2] abs(angle - 1) <= 0.02 minimize integral(torque^2)"""
+
+
+def test_a_replan_leaves_room_for_noise_and_counts_successes_from_its_history():
+    mission, rng = stlc.parse(SERVO), np.random.default_rng(0)
+    first = mission.solve()
+    history = {name: values[:31].copy() for name, values in first.trajectory.items()}
+    history["angle"][-1] -= 0.05
+    again, successes = mission.solve(history=history, warm=first), 0
+    for _ in range(100):
+        path = [again.states[30]]
+        for k in range(30, 100):
+            (angle, rate), (torque,) = path[-1], again.policy(0.02 * k, path[-1])
+            path.append([angle + 0.02 * rate + 2e-4 * torque, rate + 0.02 * torque + rng.normal(0, 0.007071)])
+        successes += np.abs(np.array(path)[45:, 0] - 1).max() <= 0.02
+    assert successes >= 95 and again.result["success_rate"] >= 0.98
+
+
+def test_an_input_that_is_on_or_off_gets_room_for_noise_too():
+    text = """horizon 12 step 0.25 state T = 20 input on limit on == 0 or on == 1 noise T = 0.1
+    dynamics { T' = 0.2 * (5 - T) + 6 * on } task always 18.5 <= T <= 22 minimize integral(on)"""
+    assert stlc.parse(text).solve().result["success_rate"] >= 0.95
+
+
+def test_check_agrees_that_the_worst_run_keeps_its_limits():
+    mission = stlc.parse(SERVO)
+    simulation = mission.simulate(mission.solve(first=True), 200)
+    checked = mission.check(simulation.worst)
+    assert simulation.within_limits.all() and checked.limits.verdict == "satisfied"
+    assert checked.robustness == pytest.approx(simulation.robustness.min(), abs=1e-5)

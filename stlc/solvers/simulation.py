@@ -1,7 +1,7 @@
 """Monte Carlo: a policy on the plant, with noise, sixteen runs at a time."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,7 +41,7 @@ class Simulation:
     costs: np.ndarray | None
     state_spread: np.ndarray  # (N + 1, states): the standard deviation over the runs
     input_spread: np.ndarray
-    worst: dict[str, np.ndarray]  # the trace of `worst_run`, as `Solution.trajectory`
+    _replay: Callable[[int], dict[str, np.ndarray]]
 
     def __repr__(self) -> str:
         return f"<Simulation of {self.runs} runs, {self.success_rate:.1%} succeed>"
@@ -63,6 +63,11 @@ class Simulation:
     def worst_run(self) -> int:
         """Of the runs that fail, if any do, the least robust."""
         return int(np.lexsort((self.robustness, self.succeeded))[0])
+
+    @cached_property
+    def worst(self) -> dict[str, np.ndarray]:
+        """The trace of `worst_run`, as `Solution.trajectory`."""
+        return self._replay(self.worst_run)
 
     @property
     def success_rate(self) -> float:
@@ -140,8 +145,12 @@ class Simulator:
         threads: int = 1,
         signals: np.ndarray | None = None,
         ranges: Ranges | None = None,
+        past: tuple[np.ndarray, int] | None = None,
     ) -> Simulation:
-        """Run i meets the same noise and start whatever the policy, `runs` or `threads`."""
+        """Run i meets the same noise and start whatever the policy, `runs` or `threads`.
+
+        With `past`, a trace and a sample, every run follows that trace up to that sample.
+        """
         problem = self.problem
         check_runs(runs, seed, threads)
         signals = np.empty((0, problem.steps + 1)) if signals is None else np.ascontiguousarray(signals)
@@ -155,7 +164,12 @@ class Simulator:
             key = _key(seed, first)
             if ranges:
                 block.states[:count, 0] = np.random.default_rng(key).uniform(low, high, (WIDTH, count)).T
-            block.run(key)
+            if past:
+                block.resume(*past)
+                block.carries[:, past[1]] = (policy.planned_memory[past[1]] - policy.planned_memory[0])[
+                    :, None
+                ]
+            block.run(key, past[1] if past else 0)
             return block.states[:count], block.inputs
 
         spare = Block(rollout, signals, table)
@@ -193,11 +207,23 @@ class Simulator:
 
         by_task = dict(zip((task.name for task in problem.tasks), tasks))
         within, costs = (limits >= 0) & (finite >= 0), None if problem.cost is None else costs
-        found = Simulation(by_task, within, costs, spread[:, :count], spread[:, count:], worst={})
-        lane = found.worst_run % WIDTH
-        states, inputs = (rows[..., lane].T.astype(float) for rows in roll(spare, found.worst_run))
-        found.worst.update(problem.trajectory(states + problem.initial, inputs, signals))
-        return found
+
+        def replay(number: int) -> dict[str, np.ndarray]:
+            states, inputs = (rows[..., number % WIDTH].T.astype(float) for rows in roll(spare, number))
+            return self._within_limits(states + problem.initial, inputs, signals)
+
+        return Simulation(by_task, within, costs, spread[:, :count], spread[:, count:], replay)
+
+    def _within_limits(self, states: np.ndarray, inputs: np.ndarray, signals: np.ndarray) -> dict[str, Any]:
+        """A float32 run as a trace, with no input left past a limit by rounding."""
+        run = Run(self.problem, signals=signals)
+
+        def control(k: int, trace: np.ndarray) -> np.ndarray:
+            trace[: states.shape[1], k] = states[k]
+            return inputs[k]
+
+        limited = drive(run, control)[run.confirmer.stepper.input_rows, : len(states)]
+        return self.problem.trajectory(states, limited.T, signals)
 
     def _undisturbed(self, policy: Policy, runs: int, signals: np.ndarray) -> Simulation:
         """All runs are the same one. It is run in float64, since a plan may have no margin at all."""
@@ -208,7 +234,7 @@ class Simulator:
             None if plan.cost is None else np.full(runs, plan.cost),
             np.zeros_like(plan.states),
             np.zeros_like(plan.inputs),
-            problem.trajectory(plan.states, plan.inputs, signals),
+            lambda _: problem.trajectory(plan.states, plan.inputs, signals),
         )
 
     def _rollout(self, policy: Policy) -> Rollout:

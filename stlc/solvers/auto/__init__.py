@@ -12,6 +12,7 @@
 
 import numpy as np
 
+from stlc.ir.problem import Problem
 from stlc.solvers.auto.campaign import Campaign
 from stlc.solvers.plan import Plan
 from stlc.solvers.run import Run
@@ -21,7 +22,8 @@ def solve(run: Run) -> None:
     campaign = Campaign(run)
     if run.warm is not None and run.warm_states is not None:
         campaign.resume(_path(run, run.warm_states, run.warm))
-    elif run.plant and (modelled := _on_the_model(run)):
+    elif run.plant and (modelled := _aside(run, run.problem, run.store.setdefault("model", {}))):
+        # A Python plant is slow to sample, so the model proposes the route.
         campaign.resume(_path(run, modelled.states, modelled.inputs))
     if not campaign.found.optima:
         campaign.first_plan()
@@ -29,21 +31,22 @@ def solve(run: Run) -> None:
     elif run.plant and run.warm is None:
         campaign.improve(new_routes=False)
     campaign.polish()
-    if any(run.problem.noise) and not run.plant and not run.start:
+    if any(run.problem.noise) and not run.plant:
         from stlc.solvers.auto.clearance import make_room
 
-        make_room(run, campaign.crew.lead, campaign.found)
+        make_room(run, campaign.crew.lead, campaign.found, lambda problem: _aside(run, problem, {}))
 
 
-def _on_the_model(run: Run) -> Plan | None:
-    """A Python plant is slow to sample, so the model proposes the route."""
-    limit, store = run.time_limit and run.time_limit / 2, run.store.setdefault("model", {})
-    given = run.problem, run.seed, run.threads, limit, run.first, run.signals
-    model = Run(*given, history=run.history, store=store)
-    solve(model)
-    run.rollouts += model.rollouts
-    run.compile_seconds += model.compile_seconds
-    return model.best if model.best and model.best.finite else None
+def _aside(run: Run, problem: Problem, store: dict) -> Plan | None:
+    """Solve a variant of the run's problem, with no Python plant, in half the time that is left."""
+    limit = run.time_limit and (run.time_limit - run.seconds) / 2
+    other = Run(
+        problem, run.seed, run.threads, limit, run.first, run.signals, history=run.history, store=store
+    )
+    solve(other)
+    run.rollouts += other.rollouts
+    run.compile_seconds += other.compile_seconds
+    return other.best if other.best and other.best.finite else None
 
 
 def _path(run: Run, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:

@@ -1,42 +1,69 @@
 """Stage 5: under noise, trade cost for room. Each comparison keeps some of its own deviations clear."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import product, takewhile
+
 import numpy as np
 
+from stlc.ir.formula import Or, subformulas
+from stlc.ir.problem import Problem
 from stlc.kernels.newton import GRADIENT, HESSIAN, evaluate
 from stlc.solvers.auto.crew import Worker
 from stlc.solvers.auto.findings import Findings
 from stlc.solvers.auto.moves import improve
 from stlc.solvers.auto.refine import FRESH, Local, Refiner
 from stlc.solvers.noise import success
+from stlc.solvers.plan import Plan
 from stlc.solvers.run import Run
 from stlc.solvers.simulation import Simulation
 
 WANTED = 0.995  # the share of noisy runs that should succeed
 DEVIATIONS = (2.0, 3.0, 3.7, 4.4, 5.2, 6.5)
+SEARCHES = 3
 HEADROOM = 0.04  # of an input's range for each deviation, left to the feedback
 
 
-def make_room(run: Run, worker: Worker, findings: Findings) -> None:
+def make_room(run: Run, worker: Worker, findings: Findings, solve: Callable[[Problem], Plan | None]) -> None:
     """Replace the best plan with the cheapest that succeeds often enough, or else the most often."""
-    refiner = worker.refiner(findings.fine)
-    if not (refiner and findings.optima and run.best and run.best.confirmed) or run.over:
+    if not (run.best and run.best.holds) or run.over:
         return
     run.report("allowing for noise")
-    local, trial = findings.optima[0].local, success(run, run.best, trial=1)
-    rate, cheapest = trial.success_rate, run.best.objective
-    for headroom, deviations in [(share, count) for share in (HEADROOM, 0.0) for count in DEVIATIONS]:
-        if rate >= WANTED or run.over:
-            break
-        refiner.work.floors[:] = _floors(refiner, local, trial, deviations, headroom)
-        found = _with_room(refiner, local)
+    refiner, trial, cheapest = worker.refiner(findings.fine), success(run, run.best, trial=1), run.best
+
+    def wanted() -> bool:
+        return trial.success_rate < WANTED and not run.over
+
+    def taken(found: Local | Plan | None) -> bool:
+        nonlocal trial
         plan = found and run.confirm(found.inputs)
-        if found and plan and plan.confirmed:
-            attempt = success(run, plan, trial=1)
-            if attempt.success_rate > rate:
-                run.best, rate, local, trial = plan, attempt.success_rate, found, attempt
-    if run.best.objective > cheapest and run.best.cost is not None:
+        if not plan or plan.status != cheapest.status:
+            return False
+        if better := (attempt := success(run, plan, trial=1)).success_rate > trial.success_rate:
+            run.best, trial = plan, attempt
+        return better
+
+    if refiner and findings.optima:
+        local = findings.optima[0].local
+        for headroom, deviations in takewhile(lambda _: wanted(), product((HEADROOM, 0.0), DEVIATIONS)):
+            refiner.work.floors[:] = _floors(refiner, local, trial, deviations, headroom)
+            if (found := _with_room(refiner, local)) and taken(found):
+                local = found
+    # Refinement cannot switch an input that is on or off at other times, but a new search can.
+    limits = subformulas(*(limit.formula for limit in run.problem.limits))
+    for _ in range(SEARCHES if not refiner or any(isinstance(part, Or) for part in limits) else 0):
+        if not (wanted() and taken(solve(_widened(run.problem, run.best, trial)))):
+            break
+    if run.best.objective > cheapest.objective and run.best.cost is not None:
         run.record(run.best.cost, run.best.robustness)
-        run.notes.append(f"room for the noise raised the cost from {cheapest:.6g}")
+        run.notes.append(f"room for the noise raised the cost from {cheapest.cost:.6g}")
+
+
+def _widened(problem: Problem, plan: Plan, trial: Simulation) -> Problem:
+    """With no noise, and with margins that cover what it took from each task."""
+    lost = {name: plan.tasks[name] - np.quantile(runs, 1 - WANTED) for name, runs in trial.tasks.items()}
+    tasks = (replace(task, margin=np.fmax(task.margin, lost[task.name])) for task in problem.tasks)
+    return replace(problem, tasks=tuple(tasks), noise=())
 
 
 def _with_room(refiner: Refiner, local: Local) -> Local | None:
