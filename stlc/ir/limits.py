@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from stlc.ir.expr import ZERO, Expr, kinds, operands, total, without
+from stlc.ir.expr import ZERO, Expr, kinds, operands, total, walk, without
 from stlc.ir.formula import And, Compare, Formula, Or, Window, normal_form, transform
 from stlc.ir.semantics import scan
 
@@ -32,6 +32,11 @@ def tolerant(formula: Formula) -> Formula:
         return replace(part, left=part.value, relation=">=", right=-slack.below(1e290, slack, 0))
 
     return transform(normal_form(formula), loosen)
+
+
+def rounding(*sides: Expr) -> Expr:
+    """About how far rounding may have moved a comparison, judged at one sample."""
+    return ROUNDING * total(e.apply("abs") for e in walk(sides) if not e.args or e in sides)
 
 
 def _extremes(side: Expr) -> tuple[Expr, Expr]:

@@ -16,9 +16,9 @@ from stlc.ir.formula import (
     conjuncts,
     with_children,
 )
-from stlc.ir.limits import STATIC, smooth_parts
+from stlc.ir.limits import STATIC, rounding, smooth_parts
 from stlc.ir.problem import Problem
-from stlc.ir.semantics import MARGIN, worst_if_nan
+from stlc.ir.semantics import INF, MARGIN, worst_if_nan
 from stlc.ir.system import POINTWISE
 
 AHEAD = var("ahead")  # 1 where margins count: at the samples still to come, and not between them
@@ -45,13 +45,13 @@ def demands(problem: Problem) -> list[Demand]:
         parts = conjuncts(at_least(task.formula, margin.at_least(0) * AHEAD))
         found += [Demand(part, "task") for part in parts]
     for limit in problem.limits:
-        for part in conjuncts(at_least(limit.formula, ZERO, equalities=True)):
+        for part in conjuncts(at_least(limit.formula, ZERO, limit=True)):
             found.append(Demand(limit.as_task(part), "whole plan" if limit.whole_plan else "limit"))
     return found
 
 
-def at_least(formula: Formula, level: Expr, equalities: bool = False) -> Formula:
-    """A formula that holds where this one's robustness reaches `level`."""
+def at_least(formula: Formula, level: Expr, limit: bool = False) -> Formula:
+    """A formula that holds where this one's robustness reaches `level`. A `limit` keeps its equalities."""
 
     @cache
     def shift(part: Formula, level: Expr) -> Formula:
@@ -59,11 +59,8 @@ def at_least(formula: Formula, level: Expr, equalities: bool = False) -> Formula
             case Exact(body):
                 return shift(body, ZERO)
             case Compare() if kinds(part.value, level) <= STEADY | POINTWISE - {"state", "input"}:
-                # A near miss, as of `t < 5` at t = 5, would draw the search away from what it can mend.
-                value = worst_if_nan(part.value - level)
-                sign = ZERO.below(value, 1, -1) if part.strict else value.below(0, -1, 1)
-                return replace(part, left=sign * DECISIVE, relation=">=", right=ZERO)
-            case Compare(left, "==", right) if equalities:
+                return replace(part, left=_decided(part, level, limit), relation=">=", right=ZERO)
+            case Compare(left, "==", right) if limit:
                 return replace(part, left=left - right, right=ZERO)
             case Compare(left, "==", right):
                 return And(tuple(shift(replace(part, relation=side), level) for side in (">=", "<=")))
@@ -75,7 +72,15 @@ def at_least(formula: Formula, level: Expr, equalities: bool = False) -> Formula
                 return replace(part, left=part.value - level, relation=">=", right=ZERO)
         return with_children(part, [shift(child, level) for child in children(part)])
 
-    return shift(smooth_parts(formula, factored=equalities), level)
+    return shift(smooth_parts(formula, factored=limit), level)
+
+
+def _decided(part: Compare, level: Expr, limit: bool) -> Expr:
+    """A near miss, as of `t < 5` at t = 5, would draw the search away from what a plan can mend."""
+    slack = rounding(part.left, part.right) if limit and not part.strict else ZERO
+    value = worst_if_nan(part.value - level + slack.below(INF, slack, 0))
+    tie = ZERO.below(level.apply("abs"), 1, -1) if part.strict else 1
+    return DECISIVE * value.below(0, -1, ZERO.below(value, 1, tie))
 
 
 def atoms(found: list[Demand]) -> list[Expr]:

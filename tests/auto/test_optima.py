@@ -37,6 +37,16 @@ OPTIMA = {
         "task always (t > 0 implies x >= prev(x) + 1)" + ENERGY,
         sum(count**2 for count in range(21)),
     ),
+    "a guard of a limit that holds to rounding": (
+        "horizon 1 step 0.1 state x = 0 input u dynamics { next x = x + u } "
+        "limit t > 0.3 implies u == 0 limit t - 0.3 <= 0 or u <= 0 task eventually x >= 4" + ENERGY,
+        4,
+    ),
+    "a strict guard that just reaches the margin": (
+        "horizon 4 step 1 state x = 0 input u dynamics { next x = x + u } "
+        "task always (t >= 4 implies x >= 3) margin 1" + ENERGY,
+        4,
+    ),
     "an edge of a constant in the cost": (
         LINE + "param k = 1 task eventually x >= 4" + ENERGY + " + max(0, rho(rise(k > 0)))",
         4,

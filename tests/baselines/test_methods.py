@@ -157,3 +157,15 @@ def test_ctrl_c_leaves_an_attempt(method):
     solution = stlc.load("specs/bench/doors_2.stl").solve(method=method, progress=press)
     assert solution.result["interrupted"] and solution.status == "not_found"
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "limit t - 0.3 <= 0 or u <= 0 task eventually x >= 3.5",  # the fourth sample is past 0.3 by rounding
+        "input y task always[0.1, 1] x + 1e-12 * y >= 50",
+    ],
+)
+def test_milp_proves_nothing_from_rounding_or_a_dropped_coefficient(rest):
+    text = "horizon 1 step 0.1 state x = 0 input u limit abs(u) <= 1 dynamics { next x = x + u } " + rest
+    assert stlc.parse(text).solve(method="milp", first=True).status != "infeasible"

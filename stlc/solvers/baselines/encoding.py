@@ -16,6 +16,7 @@ from stlc.solvers.baselines.transcription import Transcription
 
 GUESS = 100.0  # in scaled units: the big-M value where the limits bound nothing
 LARGEST = 1e5  # a larger one would drown in the tolerance on binaries
+SMALLEST = 2e-9  # HiGHS drops a coefficient of half this, which matters if its variable can be huge
 
 
 class Encoding:
@@ -36,11 +37,14 @@ class Encoding:
             gaps += form.margins * ~form.model.run.ahead[graph.sample]
         defects, required = form.defects[np.flatnonzero(free.steps).tolist()], graph.needed([form.root])
         always = gaps[np.flatnonzero(required[:count]).tolist(), :]
-        tight = Affine(ca.vertcat(defects, -defects, always), form.z).tighten(low, high, 2 * form.size)
+        certain = Affine(ca.vertcat(defects, -defects, always), form.z)
+        tight = certain.tighten(low, high, 2 * form.size)
         hopeless = (tight[0] > tight[1]).any()  # what must always hold cannot, whatever the big-M values
         box, rows = (low, high) if hopeless else tight, Affine(gaps, form.z)
         depth = -rows.lowest(*box)
-        self.bounded = hopeless or (depth[~required[:count]] < LARGEST).all()
+        reach = np.abs(box).max(axis=0)
+        dropped = any(((abs(a.slopes) < SMALLEST) & (reach[a.columns] > 1e3)).any() for a in (certain, rows))
+        self.bounded = hopeless or ((depth[~required[:count]] < LARGEST).all() and not dropped)
         possible = np.ones(nodes, bool)
         possible[:count] = rows.highest(*box) >= 0
 

@@ -10,6 +10,7 @@ import casadi as ca
 import numpy as np
 
 from stlc.ir.expr import Expr, kinds, rewrite, substitute
+from stlc.ir.limits import EQUALITY, rounding
 from stlc.ir.semantics import time_to
 from stlc.ir.system import POINTWISE, constants, formulas_in
 from stlc.kernels.grid import Grid
@@ -166,11 +167,14 @@ class Transcription:
                 return [sign * side.data > 0] * self.size
         if not found <= POINTWISE - {"state", "input"} or atom.role == "number":
             return None
-        large, small = self.model.on_trace(sides, self.model.known[:, self.knots])
+        large, small, slack = self.model.on_trace(
+            [*sides, rounding(atom.large, atom.small)], self.model.known
+        )
         with np.errstate(invalid="ignore"):
-            if atom.role == "limit":
-                return large - small >= -1e-9 * np.nan_to_num(np.abs(large), posinf=0)
-            return (large - small >= atom.margin) & ((large > small) | (not atom.strict))
+            if atom.role == "limit":  # no stricter than the confirmation, or a proof would be false
+                slack = slack.max() + EQUALITY * (np.ptp(large) + np.ptp(small)) * atom.equality
+                return (large - small >= -np.nan_to_num(slack, posinf=0))[self.knots]
+            return ((large - small >= atom.margin) & ((large > small) | (not atom.strict)))[self.knots]
 
     def _rows_at(self, free: list[Any], ahead: int) -> dict[Expr, Any]:
         given = self.model.known[len(free) :, np.minimum(self.knots + ahead, self.problem.steps)]
