@@ -46,9 +46,6 @@ class Apprenticeship(Solution):
 
         return page(self)
 
-    def _archive(self, **more: Any) -> bytes:
-        return super()._archive(**more, **self.reward.arrays())
-
 
 def load_reward(folder: str | os.PathLike[str]) -> Reward:
     """The reward that `stlc apprentice --out` saved with its policy."""
@@ -125,7 +122,7 @@ def learn(
         "notes": world.judge.notes,
         "seconds": seconds | {"total": time.perf_counter() - began},
     }
-    solution._make_policy = lambda: learning.policy
+    solution._make_policy, solution._reward = lambda: learning.policy, learning.reward.arrays()
     return Apprenticeship(**vars(solution), learning=learning)
 
 

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
 from queue import SimpleQueue
-from subprocess import PIPE, Popen
+from subprocess import PIPE, Popen, TimeoutExpired
 from threading import Thread
 from typing import Any
 
@@ -26,7 +27,8 @@ class Child:
     def __init__(self, function: Callable[..., Any], abandoned: Callable[[], bool], **options: Any) -> None:
         """`options` are those of `Popen`."""
         script = f"from {__name__} import serve; serve('{function.__module__}:{function.__name__}')"
-        settings = os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+        folders = [*filter(None, sys.path), Path(__file__).parents[1]]  # "" would be wherever the user is now
+        settings = os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(str, folders))}
         self._start: Callable[[], Any] = partial(
             Popen, [sys.executable, "-P", "-c", script], stdin=PIPE, stdout=PIPE, env=settings, **options
         )
@@ -46,6 +48,8 @@ class Child:
                 if not answer.done():
                     self._process.kill()
         if answer.exception():
+            with suppress(TimeoutExpired):
+                self._process.wait(1)  # so that it can say why, and give its own status
             self.close()
             raise ChildProcessError(self._process.returncode)
         return answer.result()

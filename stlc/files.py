@@ -30,8 +30,9 @@ def write_whole(files: Mapping[Path, bytes | str]) -> None:
                 draft.touch(mode | 0o600)  # a private file's successor is private from the start
             draft.write_bytes(content.encode() if isinstance(content, str) else content)
             if mode:  # the old file goes only when the new one is on the disk
-                with draft.open("rb+") as file, suppress(PermissionError):  # some drives have no modes
+                with draft.open("rb+") as file:
                     os.fsync(file.fileno())
+                with suppress(OSError):  # some drives have no modes
                     draft.chmod(mode)
         with uninterrupted():
             if len(drafts) > 1:

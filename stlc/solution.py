@@ -42,6 +42,7 @@ class Solution:
     curve: np.ndarray  # a row of rollouts, seconds, cost and robustness for each point
     funnels: dict[str, np.ndarray]  # each predicate's lower and upper bound, where the method has them
     _make_policy: Callable[[], Policy] = field(repr=False)
+    _reward: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)  # an apprentice's, as stored
 
     @classmethod
     def of(cls, run: Run, began: float) -> Solution:
@@ -161,9 +162,9 @@ class Solution:
             return False
         return stored.status == "satisfied" and stored.result["mission"] == self.result["mission"]
 
-    def _archive(self, **more: Any) -> bytes:
-        arrays = more | {"result": to_json(self.result), "mission": self.source.text, **self.policy.arrays()}
-        arrays |= {"states": self.states, "inputs": self.inputs, "curve": self.curve}
+    def _archive(self) -> bytes:
+        arrays: dict[str, Any] = {"result": to_json(self.result), "mission": self.source.text, **self._reward}
+        arrays |= {"states": self.states, "inputs": self.inputs, "curve": self.curve, **self.policy.arrays()}
         arrays |= {f"trajectory.{name}": values for name, values in self.trajectory.items()}
         arrays |= {f"funnel.{name}": values for name, values in self.funnels.items()}
         return to_npz(arrays, FORMAT)
@@ -190,7 +191,8 @@ def load_solution(folder: str | os.PathLike[str]) -> Solution:
         if not {"status", "mission", "params"} <= set(result) or not (fits or "observation" in result):
             raise ValueError("the parts are not of one solution")
         parts = trajectory, states, inputs, arrays["curve"], funnels
-        return Solution(result, source, *parts, lambda: policy)
+        reward = {key: value for key, value in arrays.items() if key.startswith("reward.")}
+        return Solution(result, source, *parts, lambda: policy, _reward=reward)
 
 
 @contextmanager

@@ -130,6 +130,10 @@ def _advice(before: Sequence[Token], rest: Sequence[Token], expected: set[str], 
             return f"write `{last}' = …` for a rate or `next {last} = …` for a step, for the whole state"
         case "[" if keyword == "state":
             return "a state takes its shape from its initial value: `state p = [0, 0]`"
+        case "in" if keyword in ("input", "state"):
+            return "give bounds as a limit: `limit -1 <= u <= 1`"
+        case "'" if keyword in ("limit", "task"):
+            return "for a change from one sample to the next, write `u - prev(u)`"
         case ":" | ";" | "]" if in_window:
             return "write a window as `[start, end]`"
         case "," if len(before) > 2 and before[-2] == "(" and before[-3] in TEMPORAL:

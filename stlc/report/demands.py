@@ -75,7 +75,8 @@ def _within(asked: Demand, formula: f.Formula, positive: bool, text: str) -> Ite
                 inner = replace(inner, span=right, role="reach" if positive else "maybe")
             yield from _within(inner, f.children(formula)[-1], positive, text)
         case f.Implies(left, right):
-            yield from _within(replace(asked, role="when") if positive else asked, left, True, text)
+            trigger = replace(asked, role="when" if positive else asked.role, span=formula.span)
+            yield from _within(trigger, left, True, text)
             yield from _within(_excused(asked, right, [f.Not(left)] * positive), right, positive, text)
         case f.And(parts) | f.Or(parts) if not _is_plain(formula):
             plain = tuple(filter(_is_plain, parts))

@@ -60,6 +60,11 @@ def test_the_bad_demonstrations_rank_last_with_their_reasons(point):
     assert page.count("<img") == 3
 
 
+def test_a_solution_that_is_saved_again_keeps_its_reward(point, tmp_path):
+    again, places = stlc.load_solution(point[1]).save(tmp_path), [[4.5, 2], [0.5, 2]]
+    assert stlc.load_reward(again)(places).tolist() == stlc.load_reward(point[1])(places).tolist()
+
+
 def test_the_saved_reward_prefers_the_goal_and_punishes_the_obstacle(point):
     goal, start, obstacle = stlc.load_reward(point[1])([[4.5, 2], [0.5, 2], [2.5, 2]])
     assert goal > 0.5 > start > -0.2 > obstacle
