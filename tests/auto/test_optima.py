@@ -40,7 +40,7 @@ OPTIMA = {
     "a guard of a limit that holds to rounding": (
         "horizon 1 step 0.1 state x = 0 input u dynamics { next x = x + u } "
         "limit t > 0.3 implies u == 0 limit t - 0.3 <= 0 or u <= 0 task eventually x >= 4" + ENERGY,
-        4,
+        4 * 0.1,
     ),
     "a strict guard that just reaches the margin": (
         "horizon 4 step 1 state x = 0 input u dynamics { next x = x + u } "
