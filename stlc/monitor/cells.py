@@ -61,7 +61,10 @@ class Column:
         text = _stripped(_as_text(raw)).str.normalize("NFC").replace("", None)
         self._refuse(text.str.contains("\ufffd"), text, "is not UTF-8; save the file in that encoding")
         found = text.drop_nulls().unique(maintain_order=True)
-        known = {each: codes.setdefault(each, len(codes)) for each in found}
+        floats = str(getattr(self.raw, "dtype", "")).lower().startswith("float")
+        # pandas turns whole numbers into floats beside a gap, so 1.0 in memory may stand for the text "1".
+        spelled = {each: each if each in codes or not floats else each.removesuffix(".0") for each in found}
+        known = {each: codes.setdefault(word, len(codes)) for each, word in spelled.items()}
         return Cells(text.replace_strict(known, default=None).cast(float).to_numpy().reshape(raw.shape))
 
     def stamps(self) -> Cells:

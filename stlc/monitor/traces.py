@@ -101,7 +101,8 @@ def held_signals(problem: Problem, source: Any) -> np.ndarray:
     slack = min(trace.grid.slack(problem.steps * problem.dt), problem.dt / 100)
     latest = np.searchsorted(trace.times, problem.times + slack, "right") - 1
     _check_span(trace, problem.times[-1])
-    values = np.array([trace.rows[leaf][latest] for leaf in problem.w]).reshape(-1, len(latest))
+    rows = np.array([trace.rows[leaf] for leaf in problem.w]).reshape(-1, len(trace.times))
+    values = np.ascontiguousarray(rows[:, latest])
     for index, sample in np.argwhere(~np.isfinite(values))[:1]:
         field = trace.fields[problem.w[index]]
         advice = "" if field.signal.hold else f", or declare `signal {field.signal.name} hold`"
@@ -109,6 +110,10 @@ def held_signals(problem: Problem, source: Any) -> np.ndarray:
             f"{trace.name}, column {quoted(field.column)}: no finite value at time "
             f"{trace.clock.logged(latest[sample])}; fill it in{advice}"
         )
+    sample = np.searchsorted(problem.times, trace.times[: latest[-1] + 1] + slack, "right") - 1
+    for row in np.flatnonzero((rows[:, : len(sample)] != values[:, sample]).any(axis=0))[:1]:
+        change = f"{trace.name}: a value changes between samples, at time {trace.clock.logged(row)}"
+        warnings.warn(f"{change}, but a plan sees only those at the samples: use a finer step", stacklevel=2)
     return values
 
 

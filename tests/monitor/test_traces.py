@@ -121,11 +121,18 @@ def test_data_in_another_unit_of_time_does_not_pass_in_silence():
     hours = np.datetime64("2025-03-01T00") + np.arange(25)
     with pytest.raises(stlc.StlcError, match="dates count in seconds"):
         held_signals(problem, {"t": hours, "x": np.arange(25)})
-    for stamps, warning in ((np.arange(25) * 3600, "mission's own unit"), (np.arange(7), "last row is held")):
+    doubts = {"own unit": np.arange(25) * 3600, "row is held": np.arange(7), "time 0.5": np.arange(49) / 2}
+    for warning, stamps in doubts.items():
         with pytest.warns(UserWarning, match=warning):
             held_signals(problem, {"t": stamps, "x": stamps})
     with warnings.catch_warnings(action="error"):
         assert held_signals(problem, {"t": np.arange(24), "x": np.arange(24)})[0, -2:].tolist() == [23, 23]
+
+
+def test_a_whole_number_that_pandas_made_a_float_is_still_its_text():
+    spec = stlc.parse('signal gear hold task always gear == "1"')
+    assert spec.check({"t": [0, 1, 2], "gear": np.array([1, np.nan, 1])}).verdict == "satisfied"
+    assert spec.check({"t": [0, 1], "gear": ["1", "1.0"]}).verdict == "violated"
 
 
 def test_a_late_decimal_or_word_is_not_lost(log):
@@ -277,7 +284,8 @@ def test_data_for_solve_is_held_until_the_next_value(log):
     problem = stlc.parse(
         "horizon 0.5 step 0.1 signal w state x = 0 input u dynamics { x' = u + w } task x > 0"
     ).problem
-    assert held_signals(problem, log("t,w\n7,1\n7.15,2\n7.3,3\n")).tolist() == [[1, 1, 2, 3, 3, 3]]
+    with pytest.warns(UserWarning, match="between samples, at time 7.15"):
+        assert held_signals(problem, log("t,w\n7,1\n7.15,2\n7.3,3\n")).tolist() == [[1, 1, 2, 3, 3, 3]]
     with pytest.raises(stlc.StlcError, match="column `w`: no finite value at time 0.2.*`signal w hold`"):
         held_signals(problem, log("t,w\n0,1\n0.2,\n"))
 
