@@ -24,6 +24,7 @@ from stlc.ir.formula import (
 from stlc.ir.problem import Problem, Settings, Task, Variable
 
 MOST_STEPS = 400  # of the trace made up for a spec with no horizon
+MOST_FINE_STEPS = 20_000  # where a window would otherwise hold no sample
 SECONDS = 10.0  # for each search
 LEDGE = 0.6  # the stretch of a free input that gives a value which its signal is tested for, such as a gear
 
@@ -148,7 +149,8 @@ def _with_a_horizon(problem: Problem) -> Problem:
     dt = min(lengths) / 2
     if "prev" in kinds(*(test.value for test in tests)):  # a bound on each sample's change needs many samples
         dt /= max(MOST_STEPS // math.ceil(horizon / dt), 1)
-    dt *= math.ceil(horizon / dt / MOST_STEPS)
+    narrow = any(window.start > 0 and window.end - window.start < horizon / MOST_STEPS for window in windows)
+    dt *= math.ceil(horizon / dt / (MOST_FINE_STEPS if narrow else MOST_STEPS))
     steps = math.ceil(horizon / dt)
 
     def bounded(formula: Formula) -> Formula:

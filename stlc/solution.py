@@ -206,8 +206,15 @@ def opened(folder: str | os.PathLike[str]) -> Iterator[tuple[dict[str, np.ndarra
 def to_csv(trajectory: dict[str, np.ndarray]) -> str | bytes:
     """A trace at full precision, as `stlc check` reads it."""
     header = labels(Variable(name, rows.shape[1:], 0) for name, rows in trajectory.items())
-    rows = np.hstack([values.reshape(len(values), -1) for values in trajectory.values()]).tolist()
-    return "\n".join([",".join(header), *(",".join(map(repr, row)) for row in rows), ""])
+    rows = np.hstack([values.reshape(len(values), -1).astype(object) for values in trajectory.values()])
+    return "\n".join([",".join(header), *(",".join(map(_cell, row)) for row in rows), ""])
+
+
+def _cell(value: float | str) -> str:
+    """A space, which readers strip, keeps a spreadsheet from taking a text for a formula."""
+    if not isinstance(value, str):
+        return repr(value)
+    return '"{}{}"'.format(" " * value.startswith(("=", "+", "-", "@")), value.replace('"', '""'))
 
 
 def _reasons(run: Run) -> list[str]:

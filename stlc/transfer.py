@@ -42,9 +42,9 @@ def stored_signals(solution: Solution, problem: Problem) -> np.ndarray | None:
     samples = np.minimum(problem.times / own.dt + 1e-6, own.steps).astype(int)
     rows = [np.empty((0, len(samples)))]
     for signal in problem.signals:
-        if signal.type == "text" and own.texts != problem.texts:  # texts are stored by their index
+        if signal.type == "text" and own.texts != problem.texts:  # only the texts that it tests are stored
             return None
-        rows.append(solution.trajectory[signal.name][samples].reshape(len(samples), -1).T)
+        rows.append(own.numbers(solution.trajectory[signal.name])[samples].T)
     return np.vstack(rows)
 
 

@@ -154,7 +154,19 @@ class Problem:
     def trajectory(self, states: np.ndarray, inputs: np.ndarray, signals: np.ndarray) -> dict[str, Any]:
         """`t` and each declared name, samples first. Only `signals` comes with its samples last."""
         found = {"t": self.times} | named(self.states, states) | named(self.inputs, inputs)
-        return found | named(self.signals, signals[:, : self.steps + 1].T)
+        found |= named(self.signals, signals[:, : self.steps + 1].T)
+        for name in [signal.name for signal in self.signals if signal.type == "text"]:
+            codes = found[name].astype(int)
+            others = (f"(other {number})" for number in range(1, codes.max() + 2))
+            found[name] = np.array([*self.texts, *others])[codes]
+        return found
+
+    def numbers(self, values: np.ndarray) -> np.ndarray:
+        """A signal of a `trajectory` as flat rows, with each text as its code."""
+        if values.dtype.kind == "U":
+            codes = {text: code for code, text in enumerate(dict.fromkeys([*self.texts, *values.flat]))}
+            values = np.vectorize(codes.get, [float])(values)
+        return values.reshape(len(values), -1)
 
     def error(self, code: str, message: str, span: Span, help: str | None = None) -> MissionError:
         return MissionError(Diagnostic(code, message, self.source, span, help))

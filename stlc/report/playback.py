@@ -45,7 +45,7 @@ class Playback:
     ) -> None:
         self.solution, self.problem, self.demands, self.t = solution, problem, demands, problem.times
         self.name, self.number = name, number
-        signals = [solution.trajectory[each.name].reshape(len(self.t), -1) for each in problem.signals]
+        signals = [problem.numbers(solution.trajectory[each.name]) for each in problem.signals]
         columns = np.hstack([solution.states, solution.inputs, *signals]).T.copy()
         self.fields = fields(problem)
         self.rows: dict[Expr, Any] = dict(zip(self.fields, columns)) | {TIME: self.t}

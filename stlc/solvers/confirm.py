@@ -85,6 +85,7 @@ class Confirmer:
             tasks=dict(zip(self._margins, values)),
             margins=self._margins,
             broken_limits=tuple(i for i in range(limits) if fails[tasks + i] or slips[tasks + i]),
+            excess=sum(min(max(-value, 0), 1e30) for value in values[tasks : tasks + limits]),
             slipped=tuple(name for name, fail, slip in zip(self._margins, fails, slips) if slip and not fail),
             drifting=self._drifting(states) if self.between_samples else (),
             arrives=all(value >= 0 for value in values[tasks + limits : -1]),

@@ -15,6 +15,7 @@ class Plan:
     tasks: dict[str, float]  # each task's robustness
     margins: dict[str, float]
     broken_limits: tuple[int, ...] = ()  # by their place in the mission
+    excess: float = 0.0  # by how much they are broken at the samples, in all
     slipped: tuple[str, ...] = ()  # the tasks that fail between samples
     drifting: tuple[str, ...] = ()  # the states for which the step is too coarse
     arrives: bool = True  # every `time_to` does
@@ -53,4 +54,5 @@ class Plan:
         """Lower is better: a confirmed plan by its cost, an attempt by how much it leaves unmet."""
         shortfall = sum(min(max(self.margins[name] - value, 0), 1e30) for name, value in self.tasks.items())
         faults = not self.confirmed, not self.finite, bool(self.broken_limits), not self.holds
-        return *faults, len(self.unmet), shortfall, len(self.drifting), not self.arrives, self.objective
+        amounts = len(self.unmet), self.excess, shortfall, len(self.drifting)
+        return *faults, *amounts, not self.arrives, self.objective

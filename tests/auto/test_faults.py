@@ -144,3 +144,22 @@ def test_a_policy_gives_its_plan_back_where_the_plant_has_a_memory_of_its_own():
 def test_a_policy_takes_batches_unless_a_limit_needs_a_memory():
     solution = stlc.parse(PLANE + " task always norm(p - prev(p)) <= 9").solve(first=True)
     assert solution.policy(0.0, np.zeros((3, 2))).shape == (3, 2)
+
+
+def test_a_plan_with_a_text_signal_passes_its_own_check(tmp_path):
+    text = (
+        LINE.format(0)
+        + """signal mode task always (mode == "=A, B" implies u <= 0.1)
+    task eventually mode == "=A, B" task eventually x >= 1.5 task eventually mode != prev(mode)"""
+    )
+    mission = stlc.parse(text)
+    solution = mission.solve(data={"t": [0, 2, 4], "mode": ["=A, B", "fast", "idle"]}, first=True)
+    table = solution.save(tmp_path) / "trajectory.csv"
+    worst = mission.simulate(stlc.load_solution(tmp_path), 1).worst
+    assert [mission.check(each).verdict for each in (table, solution.trajectory, worst)] == ["satisfied"] * 3
+    assert '"=A' not in table.read_text() and "<svg" in (tmp_path / "report.html").read_text()
+
+
+def test_the_attempt_that_breaks_a_limit_least_is_kept():
+    solution = stlc.parse(LINE.format(0) + "limit final(x) == 4.1 minimize integral(u^2)").solve()
+    assert solution.status == "not_found" and solution.states[-1, 0] == pytest.approx(4, abs=0.01)

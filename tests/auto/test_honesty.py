@@ -97,6 +97,7 @@ def test_rk4_is_of_fourth_order():
             "satisfiable",
             (),
         ),
+        ("signal x task eventually[0.1, 0.2] x > 0 task always[0, 100] x < 5", "satisfiable", ()),
         (PLAIN + "task fine = eventually x >= 1 task broken = always x >= 0.5", "infeasible", ("broken",)),
     ],
 )
