@@ -61,7 +61,7 @@ def stages(seeds):
         "learning in the search": [
             (crew.Worker, "search", lambda w, attempt: search(w, replace(attempt, generations=1)))
         ],
-        "itineraries": [(tactics.Tactics, "_on_a_tour", lambda *_: None)],
+        "itineraries": [(tactics.Tactics, "_toured", lambda *_: None)],
         "moves": [(crew, "improve", lambda refiner, local, *_: (local, True))],
         "refinement and moves": [(crew.Worker, "refiner", lambda *_: None)],
         "all after the first plan": [
