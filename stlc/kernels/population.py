@@ -16,6 +16,7 @@ from stlc.kernels.emit import LANES
 from stlc.kernels.jit import (
     SIXTEEN,
     WIDTH,
+    below,
     call,
     compiled,
     inner,
@@ -130,11 +131,10 @@ def _update(shared: Shared, start: int, stop: int) -> None:
             _subtract(entry, shift[i][start:stop], shift[j][start:stop])
             for column in range(j):
                 _subtract(entry, factor[row + column][start:stop], factor[above + column][start:stop])
-            for k in range(len(entry)):
-                if i == j:
-                    entry[k] = np.sqrt(max(entry[k] + floor, floor))
-                else:
-                    entry[k] = entry[k] / pivot[k] if pivot[k] > 0 else 0.0
+            for k in range(len(entry) if i == j else 0):  # two loops with no branch, so that both vectorise
+                entry[k] = np.sqrt(below(0.0, entry[k], entry[k], 0.0) + floor)
+            for k in range(len(entry) if i != j else 0):
+                entry[k] = below(0.0, pivot[k], entry[k] / pivot[k], 0.0)
 
 
 @inner
