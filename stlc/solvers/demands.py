@@ -5,17 +5,7 @@ from functools import cache
 from typing import Literal
 
 from stlc.ir.expr import ZERO, Expr, kinds, var
-from stlc.ir.formula import (
-    And,
-    Compare,
-    Exact,
-    Formula,
-    Not,
-    children,
-    comparisons,
-    conjuncts,
-    with_children,
-)
+from stlc.ir.formula import And, Compare, Exact, Formula, Not, children, comparisons, conjuncts, with_children
 from stlc.ir.limits import STATIC, rounding, smooth_parts
 from stlc.ir.problem import Problem
 from stlc.ir.semantics import INF, MARGIN, worst_if_nan

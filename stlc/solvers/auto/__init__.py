@@ -40,9 +40,8 @@ def solve(run: Run) -> None:
 def _aside(run: Run, problem: Problem, store: dict) -> Plan | None:
     """Solve a variant of the run's problem, with no Python plant, in half the time that is left."""
     limit = run.time_limit and (run.time_limit - run.seconds) / 2
-    other = Run(
-        problem, run.seed, run.threads, limit, run.first, run.signals, history=run.history, store=store
-    )
+    given = run.seed, run.threads, limit, run.first, run.signals
+    other = Run(problem, *given, history=run.history, store=store)
     solve(other)
     run.rollouts += other.rollouts
     run.compile_seconds += other.compile_seconds

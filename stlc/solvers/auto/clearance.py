@@ -20,13 +20,13 @@ from stlc.solvers.simulation import Simulation
 
 WANTED = 0.995  # the share of noisy runs that should succeed
 DEVIATIONS = (2.0, 3.0, 3.7, 4.4, 5.2, 6.5)
-SEARCHES = 3
+SEARCHES = 3  # with wider margins
 HEADROOM = 0.04  # of an input's range for each deviation, left to the feedback
 
 
 def make_room(run: Run, worker: Worker, findings: Findings, solve: Callable[[Problem], Plan | None]) -> None:
     """Replace the best plan with the cheapest that succeeds often enough, or else the most often."""
-    if not (run.best and run.best.holds) or run.over:
+    if not run.best or not (run.best.holds if run.start else run.best.confirmed) or run.over:
         return
     run.report("allowing for noise")
     refiner, trial, cheapest = worker.refiner(findings.fine), success(run, run.best, trial=1), run.best
@@ -62,7 +62,8 @@ def make_room(run: Run, worker: Worker, findings: Findings, solve: Callable[[Pro
 def _widened(problem: Problem, plan: Plan, trial: Simulation) -> Problem:
     """With no noise, and with margins that cover what it took from each task."""
     lost = {name: plan.tasks[name] - np.quantile(runs, 1 - WANTED) for name, runs in trial.tasks.items()}
-    tasks = (replace(task, margin=np.fmax(task.margin, lost[task.name])) for task in problem.tasks)
+    lost = {name: amount if np.isfinite(amount) else 0.0 for name, amount in lost.items()}
+    tasks = (replace(task, margin=max(task.margin, lost[task.name])) for task in problem.tasks)
     return replace(problem, tasks=tuple(tasks), noise=())
 
 
