@@ -2,11 +2,13 @@
 
 import json
 import logging
+import math
 import os
 import socket
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import numpy as np
 import polars as pl
@@ -14,6 +16,7 @@ import pytest
 from click.testing import CliRunner
 
 import stlc
+from stlc.child import Child
 from stlc.cli import main
 
 # The least energy to come within 0.25 of the goal in 2 s is (distance - 0.25)² / 2.
@@ -251,3 +254,13 @@ def test_the_command_writes_files_that_load_and_check(mission, path, tmp_path):
 def test_bad_options_are_refused_before_any_run(path, tmp_path, arguments, message):
     done = command(path, *arguments.split(), "--out", tmp_path / "out")
     assert done.exit_code == 2 and message in done.stderr and not (tmp_path / "out").exists()
+
+
+def test_a_worker_imports_nothing_from_the_current_folder_and_gives_its_own_status(tmp_path, monkeypatch):
+    (tmp_path / "signal.py").write_text("raise SystemExit(7)")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", ["", *sys.path])
+    with closing(Child(math.sqrt, lambda: False)) as root:
+        assert root(4) == 2
+        with pytest.raises(ChildProcessError, match="^1$"):
+            root(-1)

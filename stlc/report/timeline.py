@@ -52,7 +52,7 @@ def _bars(row: list[Demand], plan: Playback) -> list[tuple[c.Style, Any, str, st
     broken = (each_asked & ~each_holds).any(axis=0) & (role == "keep")
     missed = role == "reach" and unmet and not (each_holds & each_asked).any(axis=1).all()
     asked, holds = each_asked.any(axis=0), (np.all if role == "keep" else np.any)(each_holds, axis=0)
-    colour, name = (c.AMBER, "") if role == "when" else (c.GREEN, "holds")
+    colour, name = (c.AMBER, "triggered") if role == "when" else (c.GREEN, "holds")
     if plan.name:
         colour, name = plan.colour(), plan.name
     return [

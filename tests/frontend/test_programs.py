@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from lark import Lark
 
+import stlc
 from stlc.errors import Source
 from stlc.frontend import parser, render
 from stlc.frontend.analysis import analyse
@@ -118,3 +119,11 @@ def test_the_parser_survives_its_cache(tmp_path, monkeypatch, damage):
         )
     )
     assert parser._lark.__wrapped__().parse("signal x", "statement").kind == "signal"
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"), [("input u in [-1, 1]", "as a limit"), ("input u limit abs(u') <= 1", "u - prev")]
+)
+def test_bounds_and_rates_written_as_elsewhere_get_advice(text, advice):
+    with pytest.raises(stlc.MissionError, match=advice):
+        stlc.parse(text)

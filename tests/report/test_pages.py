@@ -137,3 +137,10 @@ def test_every_mission_is_drawn(solution, path):
     assert all(f">{task.name}: " in text for task in problem.tasks)
     titles = set(re.findall(r'aria-label="(\w+)(?:"| \(bounds out of view)', text))
     assert titles >= {each.name for each in (*problem.states, *problem.inputs)}
+
+
+def test_a_guard_is_labelled_with_its_own_text(tmp_path):
+    text = """horizon 4 step 1 state x = 0 input u dynamics { next x = x + u }
+    task late = always (2 <= t <= 3 implies x >= 1)"""
+    page = (stlc.parse(text).solve(first=True).save(tmp_path) / "report.html").read_text()
+    assert "late: when 2 &lt;= t &lt;= 3<" in page and "triggered" in page
