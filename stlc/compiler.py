@@ -45,7 +45,7 @@ def solve(problem: Problem, *, method: str | None = None, **options: Any) -> Run
     with _timing_numba(run), np.errstate(all="ignore"):  # rollouts may diverge, and then they lose
         with run.interruptible():
             run.compiled(method, lambda: resolve_name(METHODS[method]))(run)
-        best = run.best or run.offer(np.zeros((problem.steps, len(problem.u))))
+        best = run.best or run.offer_rest()
         if any(problem.noise) and best.finite and not run.plant and not run.interrupted:
             from stlc.solvers.noise import success
 

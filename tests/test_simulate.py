@@ -1,6 +1,7 @@
 """Monte Carlo on the kernels, against a simulation written in plain NumPy."""
 
 import json
+import pickle
 import time
 
 import numpy as np
@@ -212,6 +213,13 @@ def test_an_input_that_is_on_or_off_gets_room_for_noise_too():
     text = """horizon 12 step 0.25 state T = 20 input on limit on == 0 or on == 1 noise T = 0.1
     dynamics { T' = 0.2 * (5 - T) + 6 * on } task always 18.5 <= T <= 22 minimize integral(on)"""
     assert stlc.parse(text).solve().result["success_rate"] >= 0.95
+
+
+def test_a_simulation_can_be_sent_to_another_process():
+    mission = stlc.parse(SERVO)
+    simulation = mission.simulate(mission.solve(first=True), 32)
+    copy = pickle.loads(pickle.dumps(simulation))
+    assert copy.result == simulation.result and np.array_equal(copy.worst["angle"], simulation.worst["angle"])
 
 
 def test_check_agrees_that_the_worst_run_keeps_its_limits():

@@ -120,9 +120,9 @@ def held_signals(problem: Problem, source: Any) -> np.ndarray:
 def _check_span(data: Trace, horizon: float) -> None:
     """Data in another unit of time than the mission's would be read without any fault."""
     times, dated = data.times, data.clock.form != "numbers"
-    advice = f"{'dates count in seconds, so ' * dated}give the time as numbers, in the mission's own unit"
     if len(times) < 2:
         return
+    advice = f"{'dates count in seconds, so ' * dated}give the time as numbers, in the mission's own unit"
     span = f"{data.name}: its rows span {times[-1]:g}, and the horizon is {horizon:g}"
     if dated and times[1] > horizon:
         raise StlcError(f"{span}, which ends before the second row: {advice}")

@@ -147,6 +147,10 @@ class Run:
             self.record(plan.cost, plan.robustness)
         return plan
 
+    def offer_rest(self) -> Plan:
+        """Doing nothing may do, and be best, where a search only comes near it."""
+        return self.offer(np.zeros((self.problem.steps, len(self.problem.u))))
+
     def record(self, cost: float | None, robustness: float) -> None:
         self.curve.append(Point(self.rollouts, self.seconds, cost, robustness))
         self.report(self.stage)

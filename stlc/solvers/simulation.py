@@ -46,6 +46,9 @@ class Simulation:
     def __repr__(self) -> str:
         return f"<Simulation of {self.runs} runs, {self.success_rate:.1%} succeed>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"worst": self.worst, "_replay": None}  # kernels do not travel
+
     @property
     def runs(self) -> int:
         return len(self.within_limits)
@@ -160,19 +163,22 @@ class Simulator:
         samples = np.minimum(problem.times / policy.dt + 1e-6, policy.law.table.shape[1] - 1).astype(int)
         table, count = np.ascontiguousarray(policy.law.table[:, samples]), len(problem.x)
 
+        def new_block() -> Block:
+            block = Block(rollout, signals, table)
+            if past:
+                known, start = past
+                block.resume(known, start)
+                block.carries[:, start] = (policy.planned_memory[start] - policy.planned_memory[0])[:, None]
+            return block
+
         def roll(block: Block, first: int) -> tuple[np.ndarray, np.ndarray]:
             key = _key(seed, first)
             if ranges:
                 block.states[:count, 0] = np.random.default_rng(key).uniform(low, high, (WIDTH, count)).T
-            if past:
-                block.resume(*past)
-                block.carries[:, past[1]] = (policy.planned_memory[past[1]] - policy.planned_memory[0])[
-                    :, None
-                ]
             block.run(key, past[1] if past else 0)
             return block.states[:count], block.inputs
 
-        spare = Block(rollout, signals, table)
+        spare = new_block()
         # Deviations are summed from the first run, so that float32 keeps their digits.
         firsts = (np.nan_to_num(rows[..., :1], posinf=0, neginf=0) for rows in roll(spare, 0))
         centres = [rows.repeat(WIDTH, -1) for rows in firsts]
@@ -180,7 +186,7 @@ class Simulator:
 
         def share(start: int) -> list[np.ndarray]:
             """Fill in `values`, and return the sums of the rows' deviations and of their squares."""
-            block = Block(rollout, signals, table)
+            block = new_block()
             binding = block.bind(judge)
             sums = [np.zeros((2, *centre.shape), np.float32) for centre in centres]
             with np.errstate(all="ignore"):

@@ -40,7 +40,7 @@ class Campaign:
                 found.take(lead.refine(closest, found.fine, REPAIR), optimal=False)
             if found.solved or run.over:
                 return
-        self._rest()
+        run.offer_rest()
         run.proof = None if found.solved else disproof(run)
 
     def resume(self, trace: np.ndarray) -> None:
@@ -70,11 +70,7 @@ class Campaign:
         if found.optima and not self.run.over:
             self.run.report("polishing")
             found.take(self.crew.lead.settle(found.optima[0].local, found.fine, POLISH))
-            self._rest()
-
-    def _rest(self) -> None:
-        """Doing nothing may do, and be best, where a search only comes near it."""
-        self.run.offer(np.zeros((self.run.problem.steps, len(self.run.problem.u))))
+            self.run.offer_rest()
 
     def _enough(self, idle: float, routes: int) -> bool:
         """Given the effort and the routes since the last advance."""

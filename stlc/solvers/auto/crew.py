@@ -134,5 +134,5 @@ class Crew:
             try:
                 yield from pool.map(perform, jobs)
             except KeyboardInterrupt:
-                run.interrupted = True  # so that the other threads stop
+                run.interrupt()  # so that the other threads stop
                 raise
