@@ -53,10 +53,13 @@ class _Cache(NullCache):
 
 
 def _sources() -> str:
-    """A function holds the code of its callees in other files, so its key covers them all."""
+    """A function holds the code of its callees in other files, so its key covers every file with loops."""
     digest = hashlib.sha256(f"{sys.version} {numba.__version__} {llvmlite.__version__}".encode())
-    for path in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(path.read_bytes())
+    here = Path(__file__)
+    for path in sorted(here.parents[1].rglob("*.py")):
+        source = path.read_bytes()
+        if path == here or f"from {__name__} import".encode() in source:
+            digest.update(source)
     return digest.hexdigest()
 
 
@@ -64,7 +67,10 @@ _SOURCES = _sources()  # at import: the files may change while a process lives
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile on first use, without the GIL, and cache the result. Only for files in `kernels/`."""
+    """Compile on first use, without the GIL, and cache the result.
+
+    The cache sees only files that import from this one, so a loop must take its constants from such a file.
+    """
     dispatcher = numba.njit(function, nogil=True, error_model="numpy", **{"no_cfunc_wrapper": True} | options)
     dispatcher._cache = _Cache(function)
     return dispatcher
