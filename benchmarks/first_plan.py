@@ -20,7 +20,7 @@ if hasattr(os, "sched_setaffinity"):  # before any library starts its threads
 from peers import TIME_LIMIT, Unsupported, pytelo_highs, stljax_adam
 
 import stlc
-from stlc.solvers.run import Run
+from stlc.planning.run import Run
 
 HERE = Path(__file__).parent
 TUNED_ON = "either_or narrow_passage many_targets stepping_stones doors_2 swap patrol stay"

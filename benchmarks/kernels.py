@@ -106,8 +106,8 @@ def with_jax():
 def stlc_rollouts():
     """The kernel also draws the samples, which the peers are given."""
     import stlc
+    from stlc.planning.run import Run
     from stlc.solvers.pi2 import Clauses, Exploration, Kernels, Learner, prepare
-    from stlc.solvers.run import Run
 
     run = Run(stlc.load(CONVOY).problem)
     clauses, settings = Clauses(run.problem), run.problem.settings

@@ -7,7 +7,7 @@ from stlc.errors import MissionError, StlcError
 
 if TYPE_CHECKING:
     from stlc.api import Mission, load, parse
-    from stlc.apprenticeship import load_reward
+    from stlc.apprentice.apprenticeship import load_reward
     from stlc.solution import Solution, load_solution
 
 __all__ = [
@@ -20,7 +20,11 @@ __all__ = [
     "load_solution",
     "parse",
 ]
-_HOMES = {"load_reward": "stlc.apprenticeship", "Solution": "stlc.solution", "load_solution": "stlc.solution"}
+_HOMES = {
+    "load_reward": "stlc.apprentice.apprenticeship",
+    "Solution": "stlc.solution",
+    "load_solution": "stlc.solution",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -16,14 +16,14 @@ from stlc.frontend import compile_problem, read_source
 from stlc.ir.problem import Problem
 
 if TYPE_CHECKING:
-    from stlc.apprenticeship import Apprenticeship
-    from stlc.comparison import Comparison
-    from stlc.feasibility import Feasibility
-    from stlc.learning.guide import GuideNetwork
+    from stlc.apprentice.apprenticeship import Apprenticeship
+    from stlc.control.monte_carlo import Simulation
     from stlc.monitor.checking import Monitor
     from stlc.solution import Solution
-    from stlc.solvers.simulation import Simulation
-    from stlc.sweep import Sweep
+    from stlc.solvers.networks.guide import GuideNetwork
+    from stlc.studies.compare import Comparison
+    from stlc.studies.feasibility import Feasibility
+    from stlc.studies.sweep import Sweep
 
 Params = Mapping[str, Any] | None
 PathLike = str | os.PathLike[str]
@@ -81,7 +81,7 @@ class Mission:
 
     def feasibility(self, params: Params = None) -> Feasibility:
         """Whether some trace meets every task and limit, and if none is found, which tasks conflict."""
-        from stlc.feasibility import feasibility
+        from stlc.studies.feasibility import feasibility
 
         return feasibility(self.with_params(params), _cores())
 
@@ -111,7 +111,7 @@ class Mission:
         """
         began = time.perf_counter()
         from stlc import compiler
-        from stlc.kernels.foreign import PythonPlant
+        from stlc.runtime.python_plant import PythonPlant
         from stlc.solution import Solution
 
         if not (isinstance(seed, Integral) and seed >= 0 and isinstance(threads or 1, Integral)):
@@ -167,7 +167,7 @@ class Mission:
         `ranges` gives the lowest and highest start of some states. `out` is the file to write, which is
         also a checkpoint that an interrupted training resumes from.
         """
-        from stlc.learning.training import train
+        from stlc.solvers.networks.training import train
 
         problem = self.with_params(params)
         options = {"seed": seed, "threads": threads or _cores(), "signals": _signals(problem, data)}
@@ -189,8 +189,8 @@ class Mission:
         `ranges` gives the lowest and highest start of some states. `data` defaults to the solution's
         signals. Params that were replaced for the solve stay replaced, unless `params` names them.
         """
-        from stlc.solvers.simulation import Simulator
-        from stlc.transfer import problem_for, stored_signals
+        from stlc.control.monte_carlo import Simulator
+        from stlc.studies.simulate import problem_for, stored_signals
 
         problem = problem_for(solution, self.source, params)
         stored = stored_signals(solution, problem) if data is None else None
@@ -215,7 +215,7 @@ class Mission:
 
         `time_limit` is for each method, and once more for the noisy runs of `mpc`.
         """
-        from stlc.comparison import compare
+        from stlc.studies.compare import compare
 
         if isinstance(methods, str):
             methods = methods.replace(",", " ").split()
@@ -232,14 +232,14 @@ class Mission:
         `seeds` is a count or a list. Runs go to `workers` local processes, or to the Dask scheduler at
         `cluster`. They are kept in the folder `out`, to resume from. Other options are as for `solve`.
         """
-        from stlc.sweep import sweep
+        from stlc.studies.sweep import sweep
 
         workers = _cores() if workers is None else workers
         return sweep(self.source, over or {}, lambda p: _signals(p, data), workers=workers, **options)
 
     def apprentice(self, demonstrations: Any, *, params: Params = None, **options: Any) -> Apprenticeship:
         """Learn a reward and a policy from a list of traces. `apprenticeship.learn` describes the options."""
-        from stlc.apprenticeship import learn
+        from stlc.apprentice.apprenticeship import learn
 
         return learn(self.with_params(params), demonstrations, **options)
 
@@ -254,13 +254,13 @@ def _signals(problem: Problem, data: Any) -> np.ndarray | None:
     if data is None:
         signal, advice = problem.signals[0], "give a trace with `--data`"
         raise problem.error("no-data", f"`{signal.name}` needs values", signal.span, advice)
-    from stlc.monitor.traces import held_signals
+    from stlc.traces.reading import held_signals
 
     return held_signals(problem, data)
 
 
 def _guide(guide: GuideNetwork | PathLike) -> GuideNetwork:
-    from stlc.learning.guide import GuideNetwork, load_guide
+    from stlc.solvers.networks.guide import GuideNetwork, load_guide
 
     return guide if isinstance(guide, GuideNetwork) else load_guide(guide)
 
@@ -268,7 +268,7 @@ def _guide(guide: GuideNetwork | PathLike) -> GuideNetwork:
 def _history(problem: Problem, history: Any) -> tuple[np.ndarray, np.ndarray] | None:
     if history is None:
         return None
-    from stlc.monitor.history import read_history
+    from stlc.traces.history import read_history
 
     return read_history(problem, history)
 

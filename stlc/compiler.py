@@ -25,9 +25,9 @@ from stlc.errors import Span, StlcError
 from stlc.ir.formula import Temporal, subformulas
 from stlc.ir.problem import Problem
 from stlc.ir.system import mentioned
-from stlc.kernels.stepping import FINER
+from stlc.planning.run import Run
+from stlc.runtime.stepping import FINER
 from stlc.solvers import METHODS, with_method
-from stlc.solvers.run import Run
 
 # What one worker was measured to need for each variable, comparison and window at a sample, and each step.
 BYTES_A_VALUE, BYTES_A_SLOPE, MOST_WORKERS = 100, 20, 4
@@ -47,7 +47,7 @@ def solve(problem: Problem, *, method: str | None = None, **options: Any) -> Run
             run.compiled(method, lambda: resolve_name(METHODS[method]))(run)
         best = run.best or run.offer_rest()
         if any(problem.noise) and best.finite and not run.plant and not run.interrupted:
-            from stlc.solvers.noise import success
+            from stlc.control.reliability import success
 
             with run.interruptible():
                 run.statistics.setdefault("success_rate", success(run, best, run.law).success_rate)

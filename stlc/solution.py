@@ -16,16 +16,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stlc._util.files import clear_drafts, locked, stored_arrays, to_json, to_npz, write_whole
+from stlc._util.interrupts import uninterrupted
+from stlc.control.policy import Policy
 from stlc.errors import Source, StlcError
-from stlc.files import clear_drafts, locked, stored_arrays, to_json, to_npz, write_whole
-from stlc.interrupts import uninterrupted
 from stlc.ir.problem import Problem, Variable, labels, named
-from stlc.solvers.policy import Policy
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from stlc.solvers.run import Run
+    from stlc.planning.run import Run
 
 FORMAT = 1
 
@@ -46,7 +46,7 @@ class Solution:
 
     @classmethod
     def of(cls, run: Run, began: float) -> Solution:
-        from stlc.solvers.feedback import policy_for
+        from stlc.control.tracking import policy_for
 
         problem, plan, solving = run.problem, run.best, run.seconds
         assert plan is not None
@@ -220,7 +220,7 @@ def _cell(value: float | str) -> str:
 def _reasons(run: Run) -> list[str]:
     reasons = [run.proof] if run.proof else []
     with run.interruptible(), uninterrupted():
-        from stlc.diagnosis import shortfalls
+        from stlc.planning.diagnosis import shortfalls
 
         reasons += shortfalls(run)
     return reasons

@@ -6,7 +6,7 @@ import sysconfig
 
 import pytest
 
-from stlc.cache import cache_folder
+from stlc._util.cache import cache_folder
 
 os.environ["MPLBACKEND"] = "Agg"
 os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache_folder() / "hypothesis"))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from stlc.child import Child
+from stlc._util.processes import Child
 
 
 def test_a_process_that_died_is_replaced(monkeypatch):
@@ -23,7 +23,7 @@ def test_a_process_that_died_is_replaced(monkeypatch):
 
 def test_it_ends_with_its_parent_even_in_a_call():
     call = "import os, time; os.kill(os.getppid(), 9); time.sleep(60)"
-    script = f"from stlc.child import Child; Child(exec, bool)({call!r})"
+    script = f"from stlc._util.processes import Child; Child(exec, bool)({call!r})"
     # The output ends only when the child has let go of it too.
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=40).returncode == -9
 

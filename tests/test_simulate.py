@@ -10,9 +10,9 @@ from click.testing import CliRunner
 
 import stlc
 from stlc.cli import main
+from stlc.control.monte_carlo import disturbances, wilson
+from stlc.planning.run import Run
 from stlc.solution import Solution
-from stlc.solvers.run import Run
-from stlc.solvers.simulation import disturbances, wilson
 
 MODEL = """
 horizon 4 step 0.1

@@ -19,10 +19,11 @@ import pytest
 from click.testing import CliRunner
 
 import stlc
-from stlc import cache, compiler
+from stlc import compiler
+from stlc._util import cache
+from stlc._util.files import locked, write_whole
+from stlc._util.interrupts import uninterrupted
 from stlc.cli import main
-from stlc.files import locked, write_whole
-from stlc.interrupts import uninterrupted
 from stlc.solution import Solution
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses signals, pipes and ulimit")
@@ -109,8 +110,8 @@ def test_only_a_second_ctrl_c_cuts_into_guarded_work(presses, finishes):
     [
         "stlc.solvers.auto.terms.Terms.__init__",  # compiling the refinement
         "stlc.solvers.auto.campaign.Campaign.polish",
-        "stlc.solvers.noise.success",
-        "stlc.solvers.feedback.tracking_law",
+        "stlc.control.reliability.success",
+        "stlc.control.tracking.tracking_law",
         "stlc.solution.to_csv",
         "stlc.solution.Solution._page",
     ],
@@ -135,7 +136,7 @@ def test_ctrl_c_at_any_stage_keeps_the_plan(place, mission, tmp_path, monkeypatc
 
 
 def test_ctrl_c_while_a_failure_is_explained_keeps_the_attempt(monkeypatch):
-    monkeypatch.setattr("stlc.diagnosis.shortfalls", lambda run: press_ctrl_c() or ["why"])
+    monkeypatch.setattr("stlc.planning.diagnosis.shortfalls", lambda run: press_ctrl_c() or ["why"])
     solution = stlc.parse(MISSION).solve(params={"goal": 9}, time_limit=0.05)
     assert solution.result["interrupted"] and "why" in solution.result["reasons"]
 

@@ -16,7 +16,7 @@ import pytest
 from click.testing import CliRunner
 
 import stlc
-from stlc.child import Child
+from stlc._util.processes import Child
 from stlc.cli import main
 
 # The least energy to come within 0.25 of the goal in 2 s is (distance - 0.25)² / 2.
@@ -154,7 +154,7 @@ def test_only_the_same_text_options_and_data_are_resumed(tmp_path, monkeypatch):
     text = MISSION.replace("dynamics { p' = u }", "signal wind\ndynamics { p' = u + wind }")
     usual = {"data": {"t": [0, 2], "wind": [0.1, 0.1]}, "out": tmp_path}
     stlc.parse(text).sweep(**usual)
-    monkeypatch.setattr("stlc.sweep.locally", lambda jobs, count: (outcome for outcome in ()))
+    monkeypatch.setattr("stlc.studies.sweep.locally", lambda jobs, count: (outcome for outcome in ()))
     assert stlc.parse(text).sweep(seeds=2, **usual).result["resumed"] == 1
     assert stlc.parse(text.replace("0.3", "0.4")).sweep(**usual).result["resumed"] == 0
     changes = {"first": True, "method": "nlp", "time_limit": 9, "params": {"cost": 2}, "seeds": [7]}
@@ -173,8 +173,8 @@ def test_a_failed_run_or_a_lost_process_loses_no_other_result(mission, tmp_path,
 
 
 def test_new_values_and_seeds_compile_no_new_kernels():
-    from stlc.kernels import native
-    from stlc.workers import Job, solve
+    from stlc.codegen import native
+    from stlc.studies.workers import Job, solve
 
     source = stlc.parse(MISSION).source
     solve(Job(source, {"goal": [1, 0], "cost": 1}, "auto", 0, {}))
@@ -184,7 +184,7 @@ def test_new_values_and_seeds_compile_no_new_kernels():
 
 
 def test_a_worker_keeps_no_scales_from_other_signals():
-    from stlc.workers import Job, solve
+    from stlc.studies.workers import Job, solve
 
     text = MISSION.replace("dynamics { p' = u }", "signal gain\ndynamics { p' = gain * u }")
     for gain in (1000.0, 1.0):
@@ -213,7 +213,7 @@ def test_seeds_are_a_count_or_whole_numbers(mission, seeds):
 
 def test_no_scheduler_is_a_clear_error(path, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr("stlc.workers.CONNECTING", 0.3)
+    monkeypatch.setattr("stlc.studies.workers.CONNECTING", 0.3)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         done = command(path, "--cluster", f"tcp://127.0.0.1:{deaf.getsockname()[1]}")

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 import stlc
+from stlc.control.monte_carlo import start_offsets
 from stlc.ir.expr import evaluate
 from stlc.ir.system import constants, discretise
 from stlc.solution import to_csv
-from stlc.solvers.simulation import start_offsets
 
 HERE = Path(__file__).parent
 KINDS = ["good_1", "good_2", "good_3", "careless", "short"]

@@ -11,9 +11,9 @@ from typing import Any
 
 import click
 
+from stlc._util.files import to_json
 from stlc.api import load
 from stlc.cli import common
-from stlc.files import to_json
 
 
 @click.command()

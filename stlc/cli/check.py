@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
+from stlc._util.files import to_json, to_picture, write_whole
 from stlc.api import load
 from stlc.cli import common, import_quickly, report
 from stlc.errors import StlcError
-from stlc.files import to_json, to_picture, write_whole
 from stlc.frontend.render import printable
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+from stlc._util.files import to_json
 from stlc.api import load
 from stlc.cli import common
-from stlc.files import to_json
 from stlc.frontend.render import printable
 from stlc.report.summary import COLOURS, duration, live_progress
 

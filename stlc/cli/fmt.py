@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
+from stlc._util.files import write_whole
 from stlc.cli import common, report
 from stlc.errors import StlcError
-from stlc.files import write_whole
 from stlc.frontend import read_source
 from stlc.frontend.formatter import format_source
 from stlc.frontend.render import printable

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+from stlc._util.files import to_json, write_whole
 from stlc.api import load
 from stlc.cli import common
-from stlc.files import to_json, write_whole
 from stlc.frontend.render import printable
 
 

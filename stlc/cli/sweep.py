@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
+from stlc._util.files import to_json
 from stlc.api import load
 from stlc.cli import common
 from stlc.errors import StlcError
-from stlc.files import to_json
 from stlc.report.sweep import summary
 from stlc.solvers import METHODS
 

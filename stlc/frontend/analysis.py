@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from stlc.errors import Diagnostic, MissionError, Source, StlcError
-from stlc.frontend import mistakes
+from stlc.frontend import diagnostics
 from stlc.frontend.comparisons import signal_types
+from stlc.frontend.diagnostics import Mistake
 from stlc.frontend.expressions import Evaluator
-from stlc.frontend.mistakes import Mistake
 from stlc.frontend.names import Names
 from stlc.frontend.parser import Parsed, parse
-from stlc.frontend.sizes import MAX_DIAGNOSTICS, uncollected
+from stlc.frontend.resource_limits import MAX_DIAGNOSTICS, uncollected
 from stlc.frontend.statements import Lowering
 from stlc.frontend.values import Array, Context
 from stlc.ir.problem import Problem
@@ -62,7 +62,7 @@ def _reported(found: list[Mistake], source: Source) -> list[Diagnostic]:
     oversized = next((mistake for mistake in found if mistake.code == "too-large"), None)
     found = [mistake for mistake in found if mistake.code != "too-large" or mistake is oversized]
     if len(found) > MAX_DIAGNOSTICS:
-        found[MAX_DIAGNOSTICS:] = [mistakes.too_many_errors(found[MAX_DIAGNOSTICS].span)]
+        found[MAX_DIAGNOSTICS:] = [diagnostics.too_many_errors(found[MAX_DIAGNOSTICS].span)]
     return list(dict.fromkeys(mistake.at(source) for mistake in found))
 
 
@@ -70,7 +70,7 @@ def _overrides(names: Names, params: Mapping[str, Any]) -> dict[str, Array]:
     declared = [name.word for name, statement in names.statements.items() if statement.kind == "param"]
     for name in params:
         if name not in declared:
-            advice = mistakes.suggest(str(name), declared) or f"it has {', '.join(declared) or 'none'}"
+            advice = diagnostics.suggest(str(name), declared) or f"it has {', '.join(declared) or 'none'}"
             raise StlcError(f"{names.source.path} has no param `{name}` ({advice})")
     return {name: constant(value, f"the param `{name}`") for name, value in params.items()}
 

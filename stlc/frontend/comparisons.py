@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stlc.frontend import mistakes
+from stlc.frontend import diagnostics
 from stlc.frontend.values import Array, Context, Value, join, signal_of, type_of
 from stlc.ir.expr import Expr, const
 from stlc.ir.formula import FALSE, TRUE, And, Compare, Exact, Formula, Not
@@ -47,7 +47,7 @@ def _as_text(side: Value) -> Array:
         if isinstance(element, str):
             return const(texts.setdefault(element, len(texts)))
         if (slot := signal_of(element)) is None:
-            raise mistakes.wrong_type(side.span, "text or a signal", type_of(element))
+            raise diagnostics.wrong_type(side.span, "text or a signal", type_of(element))
         side.context.used_as[slot] = "text"
         return element
 

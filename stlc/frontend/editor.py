@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stlc.errors import Span
-from stlc.frontend import mistakes
+from stlc.frontend import diagnostics
 from stlc.frontend.analysis import Analysis
 from stlc.frontend.functions import FUNCTIONS
 from stlc.frontend.settings import CHOICES, SETTINGS
@@ -48,7 +48,7 @@ def _meaning(analysis: Analysis, target: Node) -> str:
     if target not in analysis.evaluator.bound:
         return ""
     array = analysis.evaluator.bound[target].array
-    return mistakes.describe(array.shape) if array.shape else type_of(array.item())
+    return diagnostics.describe(array.shape) if array.shape else type_of(array.item())
 
 
 def completions(analysis: Analysis, offset: int) -> Iterator[Completion]:

@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any
 
 from stlc.errors import Span
-from stlc.frontend import mistakes
+from stlc.frontend import diagnostics
 from stlc.frontend.comparisons import link
+from stlc.frontend.diagnostics import AlreadyReported, Mistake
 from stlc.frontend.functions import FUNCTIONS, matrix_product, pointwise, range_of
-from stlc.frontend.mistakes import AlreadyReported, Mistake
 from stlc.frontend.names import Names
-from stlc.frontend.sizes import MAX_NESTING, MAX_NODES
+from stlc.frontend.resource_limits import MAX_NESTING, MAX_NODES
 from stlc.frontend.syntax import Node, string_value, ungrouped
 from stlc.frontend.traits import Trait
 from stlc.frontend.values import Array, Context, Value, boxed, join, stack
@@ -43,7 +43,7 @@ class Evaluator:
     def value(self, node: Node) -> Value:
         self.context.spend(1, node.span)
         if self._depth > MAX_NESTING + 1:
-            raise mistakes.too_deep(node.span)
+            raise diagnostics.too_deep(node.span)
         self._depth += 1
         try:
             return self.placed(node, self._evaluate(ungrouped(node)))
@@ -124,7 +124,7 @@ class Evaluator:
         if math.isclose(start, end, rel_tol=1e-14):
             end = start
         if not 0 <= start <= end or start == math.inf:
-            raise mistakes.bad_window(window.span, start, end)
+            raise diagnostics.bad_window(window.span, start, end)
         if start < end:
             self.windows[window.span] = min(end - start, self.windows.get(window.span, math.inf))
         return Window(start, end, past)
@@ -165,18 +165,18 @@ class Evaluator:
         if len(subscripts) > array.ndim:
             last = subscripts[-1]
             if last.kind != "slice" and Trait.TIME in self.context.traits.of(self.value(last).numbers().flat):
-                raise mistakes.indexed_by_time(node.span, self.context.quote(base))
-            raise mistakes.too_many_indices(node.span, array.shape)
+                raise diagnostics.indexed_by_time(node.span, self.context.quote(base))
+            raise diagnostics.too_many_indices(node.span, array.shape)
         return array[tuple([self._subscript(node, *each) for each in zip(subscripts, array.shape)])]
 
     def _subscript(self, indexed: Node, node: Node, length: int) -> int | slice:
         def position(part: Node, last: int) -> int:
             value = self.value(part)
             if self.context.traits.of([value.number()]) == Trait.TIME:
-                raise mistakes.indexed_by_time(indexed.span, self.context.quote(indexed.parts[0]))
+                raise diagnostics.indexed_by_time(indexed.span, self.context.quote(indexed.parts[0]))
             index = value.whole("an index")
             if not 0 <= index <= last:
-                raise mistakes.out_of_range(part.span, index, length)
+                raise diagnostics.out_of_range(part.span, index, length)
             return index
 
         if node.kind != "slice":
@@ -185,7 +185,7 @@ class Evaluator:
         start = position(first, length) if isinstance(first, Node) else 0
         stop = position(last, length) if isinstance(last, Node) else length
         if stop < start:
-            raise mistakes.bad_value(node.span, "the end of a slice", "at least its start")
+            raise diagnostics.bad_value(node.span, "the end of a slice", "at least its start")
         return slice(start, stop)
 
     def _call(self, node: Node) -> Any:
@@ -202,7 +202,7 @@ class Evaluator:
         self.binding(use)  # stops here if the definition has an error
         name, parameters, body = self.names.statements[self.names.targets[use]].parts
         if self.context.nodes + self.names.sizes[name] > MAX_NODES:
-            raise mistakes.too_many_nodes(body.span)
+            raise diagnostics.too_many_nodes(body.span)
         self.bound.update(zip(parameters.parts, [self.weighed(argument) for argument in arguments]))
         pairs = [(p.word, self.context.quote(a, 60)) for p, a in zip(parameters.parts, arguments)]
         return self._noting([f"{word} = {text}" for word, text in pairs if word != text], body).array
@@ -223,7 +223,7 @@ class Evaluator:
     def _generate(self, generator: Node) -> list[Value]:
         body, *loops = generator.parts
         if len(loops) > MAX_NESTING:
-            raise mistakes.too_deep(loops[MAX_NESTING].span)
+            raise diagnostics.too_deep(loops[MAX_NESTING].span)
         # A stack of running loops, since Python's own would not hold loops inside deep nesting.
         results, running, notes = [], [self._turns(loops[0])], [""] * len(loops)
         while running:
@@ -249,7 +249,7 @@ class Evaluator:
             bound = self.weighed(over)
             rows, weight = bound.array, bound.weight
             if not rows.shape:
-                raise mistakes.wrong_shape(over.span, "a `range` or an array", ())
+                raise diagnostics.wrong_shape(over.span, "a `range` or an array", ())
         cheapest = MAX_NODES
         for index, row in enumerate(rows):
             before = context.nodes
@@ -258,4 +258,4 @@ class Evaluator:
             yield f"{name.word} = {row if counted else f'{context.quote(over, 60)}[{index}]'}"
             cheapest = min(cheapest, context.nodes - before)
             if context.nodes + cheapest * (len(rows) - index - 1) > MAX_NODES:  # refuse before doing the work
-                raise mistakes.too_many_nodes(loop.span)
+                raise diagnostics.too_many_nodes(loop.span)

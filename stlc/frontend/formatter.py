@@ -12,7 +12,7 @@ from lark import Token
 
 from stlc.errors import MissionError, Source, StlcError
 from stlc.frontend.parser import Parsed, parse
-from stlc.frontend.sizes import uncollected
+from stlc.frontend.resource_limits import uncollected
 from stlc.frontend.syntax import Node, descendants, span_of
 
 WIDTH = 110

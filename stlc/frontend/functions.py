@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stlc.frontend import geometry, mistakes
+from stlc.frontend import diagnostics, geometry
 from stlc.frontend.traits import Trait
 from stlc.frontend.values import Array, Value, boxed, join, shape_of, signal_of
 from stlc.ir import semantics
@@ -131,7 +131,7 @@ def matrix_product(call: Value, a: Value, b: Value) -> Any:
         if side.array.ndim not in (1, 2):
             raise side.wrong_shape("a vector or a matrix")
     if a.shape[-1] != b.shape[0]:
-        raise mistakes.shapes_differ(call.span, a.shape, b.shape)
+        raise diagnostics.shapes_differ(call.span, a.shape, b.shape)
     shape = a.shape[:-1] + b.shape[1:]
     call.spend(math.prod(shape) * max(1, len(right)))
     with np.errstate(all="ignore"):
@@ -151,7 +151,7 @@ def _cross(call: Value, a: Value, b: Value) -> Any:
     if a.shape not in ((2,), (3,)):
         raise a.wrong_shape("a vector of 2 or 3 numbers")
     if a.shape != b.shape:
-        raise mistakes.shapes_differ(call.span, a.shape, b.shape)
+        raise diagnostics.shapes_differ(call.span, a.shape, b.shape)
     if len(left) == 2:
         return geometry.cross(left, right)
     return [geometry.cross(left[pair], right[pair]) for pair in ([1, 2], [2, 0], [0, 1])]
@@ -198,9 +198,9 @@ def _interp(call: Value, x: Value, xs: Value, ys: Value) -> Array:
     if knots.ndim != 1 or not knots.size:
         raise xs.wrong_shape("a vector of one or more numbers")
     if ys.shape[:1] != xs.shape:
-        raise mistakes.shapes_differ(ys.span, ys.shape, xs.shape)
+        raise diagnostics.shapes_differ(ys.span, ys.shape, xs.shape)
     if (np.diff(xs.constant("the `xs` of `interp`")) <= 0).any():
-        raise mistakes.bad_value(xs.span, "the `xs` of `interp`", "strictly rising")
+        raise diagnostics.bad_value(xs.span, "the `xs` of `interp`", "strictly rising")
     call.spend(x.array.size * heights.size)
 
     def line(x: Expr, y: Array) -> Expr:
@@ -223,7 +223,7 @@ def _inside(call: Value, point: Value, vertices: Value) -> Formula:
     with np.errstate(all="ignore"):
         if not vertices.traits and not geometry.is_simple(vertices.constant("a vertex")):
             advice = "list the vertices in order round the boundary"
-            raise mistakes.bad_value(vertices.span, "the polygon", "simple, with some area", advice)
+            raise diagnostics.bad_value(vertices.span, "the polygon", "simple, with some area", advice)
         distance = geometry.signed_distance(point.array, corners)
     return Compare(distance, ">=", ZERO, call.context.label(call.text), call.span)
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from stlc.errors import Diagnostic, Span
-from stlc.frontend import mistakes
+from stlc.frontend import diagnostics
 from stlc.frontend.analysis import Analysis
+from stlc.frontend.resource_limits import MAX_DIAGNOSTICS, uncollected
 from stlc.frontend.rules import RULES, Subject
-from stlc.frontend.sizes import MAX_DIAGNOSTICS, uncollected
 from stlc.frontend.syntax import span_of
 
 _IGNORE = re.compile(r"#\s*stlc:\s*ignore\b(?:\s*\[([^\]]*)\])?")
@@ -36,7 +36,7 @@ def lint(analysis: Analysis) -> list[Diagnostic]:
     found: dict[tuple[Span, str], Diagnostic] = {}
     unknown = ((comment, code) for comment, codes in requests.items() for code in codes if code not in RULES)
     for comment, code in islice(unknown, MAX_DIAGNOSTICS):
-        message, advice = f"`{code}` is not the code of a warning", mistakes.suggest(code, RULES)
+        message, advice = f"`{code}` is not the code of a warning", diagnostics.suggest(code, RULES)
         found[comment, code] = Diagnostic("unknown-rule", message, source, comment, advice, "warning")
     subject = Subject(analysis)
     for code, check in RULES.items():

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from lark import Token
 
 from stlc.errors import Source
-from stlc.frontend import mistakes
+from stlc.frontend import diagnostics
+from stlc.frontend.diagnostics import Mistake
 from stlc.frontend.functions import FUNCTIONS
-from stlc.frontend.mistakes import Mistake
+from stlc.frontend.resource_limits import MAX_NODES
 from stlc.frontend.settings import CHOICES
-from stlc.frontend.sizes import MAX_NODES
-from stlc.frontend.slips import FOREIGN_WORDS
 from stlc.frontend.syntax import DECLARATIONS, ONE_OFF, STATEMENTS, TEMPORAL, Node, descendants, tokens_of
+from stlc.frontend.syntax_hints import FOREIGN_WORDS
 
 _MAX_SUGGESTIONS = 50  # each one reads every name in the file
 
@@ -46,7 +46,7 @@ class Names:
     def _once(self, what: str, node: Node) -> bool:
         first = self._given.setdefault(what, node)
         if first is not node:
-            self._report(mistakes.duplicate(node.span, what, self._line(first)))
+            self._report(diagnostics.duplicate(node.span, what, self._line(first)))
         return first is node
 
     def _statement(self, statement: Node) -> None:
@@ -107,7 +107,7 @@ class Names:
             called = (self.targets.get(node, node) for node in descendants(rest[-1]))
             self.sizes[name] = sum(self.sizes.get(node, 1) for node in called)
             if self.sizes[name] > MAX_NODES:
-                self._report(mistakes.too_many_nodes(rest[-1].span))
+                self._report(diagnostics.too_many_nodes(rest[-1].span))
                 del self.sizes[name]
         else:
             self._uses(*rest)
@@ -117,7 +117,7 @@ class Names:
 
     def _local(self, name: Node) -> None:
         if first := self.scope.maps[0].get(name.word):
-            self._report(mistakes.duplicate(name.span, f"the name `{name.word}`", self._line(first)))
+            self._report(diagnostics.duplicate(name.span, f"the name `{name.word}`", self._line(first)))
         self.scope[name.word] = name
 
     def _task(self, statement: Node) -> None:
@@ -135,7 +135,7 @@ class Names:
             self._once(f"the margin of `{name.word}`", name)
             self.targets[name] = (self.tasks[name.word].parts or [name])[0]
         else:
-            self._missing(name, mistakes.not_of_kind(name, "task", self._suggest(name, self.tasks)))
+            self._missing(name, diagnostics.not_of_kind(name, "task", self._suggest(name, self.tasks)))
 
     def _subject(self, name: Node, kind: str, what: str) -> None:
         """The state or predicate that an equation, a noise or a funnel is about."""
@@ -147,7 +147,7 @@ class Names:
             self._unknown(name)
         else:
             options = (known.word for known, statement in self.statements.items() if statement.kind == kind)
-            self._missing(name, mistakes.not_of_kind(name, kind, self._suggest(name, options)))
+            self._missing(name, diagnostics.not_of_kind(name, kind, self._suggest(name, options)))
 
     def _uses(self, *nodes: Node) -> None:
         for node in nodes:
@@ -178,39 +178,39 @@ class Names:
         parameters = self.statements[target].part("parameters") if target in self.statements else None
         if target and not parameters:
             if call and any(node.kind == "keyword" and node.word == "t" for node in call.parts[1:]):
-                self._report(mistakes.indexed_by_time(call.span, word))
+                self._report(diagnostics.indexed_by_time(call.span, word))
             elif call:
-                self._report(mistakes.not_callable(name))
+                self._report(diagnostics.not_callable(name))
         elif call is None:
-            self._missing(name, mistakes.not_called(name))
+            self._missing(name, diagnostics.not_called(name))
         elif call.part("generator") and (target or not FUNCTIONS[word].takes_for):
             others = (other for other, function in FUNCTIONS.items() if function.takes_for)
-            self._report(mistakes.stray_generator(call.span, word, others))
+            self._report(diagnostics.stray_generator(call.span, word, others))
         else:
             least, most = (len(parameters.parts),) * 2 if parameters else FUNCTIONS[word].counts
             if not least <= len(call.parts) - 1 <= most:
-                self._report(mistakes.wrong_count(call.span, word, least, most, len(call.parts) - 1))
+                self._report(diagnostics.wrong_count(call.span, word, least, most, len(call.parts) - 1))
         return None
 
     def _unknown(self, name: Node) -> None:
         word, later = name.word, self._anywhere.get(name.word)
         if later is self._current:
-            mistake = mistakes.recursive(name)
+            mistake = diagnostics.recursive(name)
         elif later:
-            mistake = mistakes.declared_later(name, self._line(later))
+            mistake = diagnostics.declared_later(name, self._line(later))
         elif word.rstrip("_") in FOREIGN_WORDS:
-            mistake = mistakes.foreign(name.span, word, FOREIGN_WORDS[word.rstrip("_")])
+            mistake = diagnostics.foreign(name.span, word, FOREIGN_WORDS[word.rstrip("_")])
         elif word in self.tasks:
-            mistake = mistakes.unknown_name(name, "it is a task; name its formula with `let`")
+            mistake = diagnostics.unknown_name(name, "it is a task; name its formula with `let`")
         else:
             options = (word for words in (FUNCTIONS, TEMPORAL, self.scope) for word in words)
-            mistake = mistakes.unknown_name(name, self._suggest(name, options))
+            mistake = diagnostics.unknown_name(name, self._suggest(name, options))
         self._missing(name, mistake)
 
     def _suggest(self, name: Node, options: Iterable[str]) -> str | None:
         if name.word in self._doubtful or len(self.mistakes) >= _MAX_SUGGESTIONS:
             return None
-        return mistakes.suggest(name.word, options)
+        return diagnostics.suggest(name.word, options)
 
     def _missing(self, name: Node, mistake: Mistake) -> None:
         self._report(None if name.word in self._doubtful else mistake)

@@ -15,11 +15,11 @@ from lark import Lark, Token, Tree, UnexpectedToken
 from lark.grammar import Rule
 from lark.lexer import TerminalDef
 
-from stlc.cache import keep, recall
+from stlc._util.cache import keep, recall
 from stlc.errors import MissionError, Source, Span
-from stlc.frontend import mistakes, slips
-from stlc.frontend.mistakes import Mistake
-from stlc.frontend.sizes import MAX_BYTES, MAX_DIAGNOSTICS, MAX_NESTING
+from stlc.frontend import diagnostics, syntax_hints
+from stlc.frontend.diagnostics import Mistake
+from stlc.frontend.resource_limits import MAX_BYTES, MAX_DIAGNOSTICS, MAX_NESTING
 from stlc.frontend.syntax import STATEMENTS, TEMPORAL, Node, span_of, ungrouped
 
 _PACKAGED = Path(__file__).with_name("stl.lark")
@@ -54,16 +54,16 @@ def read_source(path: str | os.PathLike[str]) -> Source:
     except UnicodeDecodeError as error:
         readable = len(error.object[: error.start].decode())
         source = replace(source, text=error.object.decode(errors="replace"))
-        raise MissionError(mistakes.not_utf8(Span(readable, readable + 1)).at(source)) from None
+        raise MissionError(diagnostics.not_utf8(Span(readable, readable + 1)).at(source)) from None
 
 
 def _check_bytes(start: bytes, size: int) -> None:
     """Refuse a file of this size that starts so, if it is too long, or a 3D mesh in text or binary form."""
     triangles = int.from_bytes(start[80:84], "little")
     if size == 84 + 50 * triangles or re.match(rb"(?i)\s*solid\b[^\n\r]*\s+(facet|endsolid)\b", start[:1000]):
-        raise mistakes.mesh()
+        raise diagnostics.mesh()
     if len(start) > MAX_BYTES:
-        raise mistakes.source_too_long()
+        raise diagnostics.source_too_long()
 
 
 def parse(text: str) -> Parsed:
@@ -95,7 +95,7 @@ def _lex(text: str) -> Iterator[Token]:
         depth = 0 if token in _KEYWORDS else depth + _DEEPER.get(token, 0)
         prefixes = prefixes + 1 if token in _PREFIXES else 0
         if depth > MAX_NESTING or prefixes > MAX_NESTING + 1:
-            raise mistakes.too_deep(span_of(token))
+            raise diagnostics.too_deep(span_of(token))
         yield token
 
 
@@ -104,7 +104,7 @@ def _statement(tokens: list[Token], start: int) -> tuple[Node | Mistake, int]:
     ends = chain((i for i in range(start + 1, len(tokens)) if tokens[i] in _KEYWORDS), [len(tokens)])
     end = next(ends)
     statement, stop, expected = _feed(tokens, start, end)
-    if "$END" in expected and _opens_line(tokens, stop) and slips.may_be_keyword(tokens[stop]):
+    if "$END" in expected and _opens_line(tokens, stop) and syntax_hints.may_be_keyword(tokens[stop]):
         # A misspelt keyword leaves the statement before it whole.
         statement, end, _ = _feed(tokens, start, stop)
     if statement:
@@ -112,7 +112,7 @@ def _statement(tokens: list[Token], start: int) -> tuple[Node | Mistake, int]:
     cut_short = stop == end and _opens_line(tokens, end)
     while not _opens_line(tokens, end):
         end = next(ends)
-    return slips.explain(tokens[start:stop], [] if cut_short else tokens[stop:end], expected), end
+    return syntax_hints.explain(tokens[start:stop], [] if cut_short else tokens[stop:end], expected), end
 
 
 def _feed(tokens: list[Token], start: int, end: int) -> tuple[Node | None, int, set[str]]:
@@ -142,7 +142,7 @@ def _too_deep(statement: Node) -> Mistake | None:
     level = statement.parts
     for _ in range(MAX_NESTING + 2):
         level = [part for node in level for part in ungrouped(node).parts]
-    return mistakes.too_deep(level[0].span) if level else None
+    return diagnostics.too_deep(level[0].span) if level else None
 
 
 class _Builder:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
-from stlc.frontend import mistakes
+from stlc.frontend import diagnostics
 from stlc.frontend.syntax import Node, quote, string_value
 from stlc.frontend.values import Value
 from stlc.ir.problem import Settings
@@ -30,7 +30,7 @@ _RANGES: dict[str, tuple[str, Callable[[Any], Any]]] = {
 def choice(node: Node, what: str, options: tuple[str, ...]) -> str:
     word = string_value(node) if node.kind == "string" else quote(node, 40)
     if word not in options:
-        raise mistakes.unknown_choice(node.span, word, what, options)
+        raise diagnostics.unknown_choice(node.span, word, what, options)
     return word
 
 
@@ -44,10 +44,10 @@ def setting(key: Node, node: Node, evaluate: Callable[[Node], Value]) -> Any:
         if value.shape != (2,):
             raise value.wrong_shape("`[first, last]`")
         if (ends := value.constant(what)).min() < 0:
-            raise mistakes.bad_value(node.span, what, "at least 0")
+            raise diagnostics.bad_value(node.span, what, "at least 0")
         return tuple(ends.tolist())
     number = value.whole(what) if name in ("iterations", "samples") else value.scalar(what)
     wanted, accepts = _RANGES.get(name, _POSITIVE)
     if not accepts(number):
-        raise mistakes.bad_value(node.span, what, wanted)
+        raise diagnostics.bad_value(node.span, what, wanted)
     return number

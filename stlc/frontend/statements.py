@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from stlc.errors import Span, StlcError
-from stlc.frontend import mistakes, settings
+from stlc.frontend import diagnostics, settings
+from stlc.frontend.diagnostics import AlreadyReported, Mistake, Shape
 from stlc.frontend.expressions import Bound, Evaluator
-from stlc.frontend.mistakes import AlreadyReported, Mistake, Shape
 from stlc.frontend.names import Names
-from stlc.frontend.sizes import MAX_STEPS
+from stlc.frontend.resource_limits import MAX_STEPS
 from stlc.frontend.syntax import Node, quote, span_of, string_value
 from stlc.frontend.traits import Trait
 from stlc.frontend.values import Array, Context, boxed, join, shape_of, whole
@@ -77,8 +77,8 @@ class Lowering:
         try:
             return np.broadcast_to(array, shape).ravel()
         except ValueError:
-            wanted = f"{mistakes.describe(shape)}, like `{name.word}`"
-            raise mistakes.wrong_shape(span, wanted, array.shape) from None
+            wanted = f"{diagnostics.describe(shape)}, like `{name.word}`"
+            raise diagnostics.wrong_shape(span, wanted, array.shape) from None
 
     def mission(self, statement: Node) -> None:
         self._fields["title"] = string_value(statement.parts[0])
@@ -88,12 +88,12 @@ class Lowering:
         length, step = (self.value(node).scalar(what) for what, node in nodes.items())
         for (what, node), number in zip(nodes.items(), (length, step)):
             if number <= 0:
-                raise mistakes.bad_value(node.span, what, "above 0")
+                raise diagnostics.bad_value(node.span, what, "above 0")
         span = span_of(*nodes.values())
         if length / step > MAX_STEPS + 0.5:
-            raise mistakes.too_many_steps(span, length / step)
+            raise diagnostics.too_many_steps(span, length / step)
         if (steps := whole(length / step, span, "the horizon over the step")) == 0:
-            raise mistakes.bad_value(span, "the horizon", "at least one step")
+            raise diagnostics.bad_value(span, "the horizon", "at least one step")
         self._fields.update(steps=steps, dt=step, horizon_span=statement.span)
         for name in statement.parts[2:]:
             self._fields["integrator"] = settings.choice(name, "an integrator", ("rk4", "euler"))
@@ -103,7 +103,7 @@ class Lowering:
         default = self.value(node).constant("a param", finite=False)
         numbers = self.overrides.get(name.word, default)
         if numbers.shape != default.shape:
-            wanted, found = mistakes.describe(default.shape), mistakes.describe(numbers.shape)
+            wanted, found = diagnostics.describe(default.shape), diagnostics.describe(numbers.shape)
             raise StlcError(f"the param `{name.word}` is {wanted}, and cannot be set to {found}")
         self.context.bindings.update(zip(self._declare(statement, numbers.shape), numbers.ravel().tolist()))
 
@@ -156,7 +156,7 @@ class Lowering:
             traits = traits_of([part])
             if Trait.WHOLE_PLAN in traits and traits & Trait.VARYING:
                 span = next((c.span for c in comparisons(part) if traits_of([c]) & Trait.VARYING), node.span)
-                raise mistakes.varies_over_plan(span, "a limit with `integral` or `final`")
+                raise diagnostics.varies_over_plan(span, "a limit with `integral` or `final`")
             groups.setdefault(Trait.WHOLE_PLAN in traits, []).append(part)
         for whole_plan, parts in groups.items():
             formula = join(And, parts)
@@ -171,7 +171,7 @@ class Lowering:
         if value.traits & Trait.VARYING:
             terms = map(self.value, node.parts) if node.kind == "sum" else [value]
             varying = next(term for term in terms if term.traits & Trait.VARYING)
-            raise mistakes.varies_over_plan(varying.span, "the cost")
+            raise diagnostics.varies_over_plan(varying.span, "the cost")
         self._fields["cost"] = cost
 
     def dynamics(self, statement: Node) -> None:
@@ -184,7 +184,7 @@ class Lowering:
         name, node = equation.parts
         self._equation_kind = self._equation_kind or equation.kind
         if equation.kind != self._equation_kind:
-            raise mistakes.mixed_time(span_of(equation, name))
+            raise diagnostics.mixed_time(span_of(equation, name))
         value = self.value(node)
         array = value.numbers()
         value.forbid(Trait.TEMPORAL | Trait.WHOLE_PLAN, f"`{block}`")
@@ -194,7 +194,7 @@ class Lowering:
         name, node = statement.parts
         numbers = self.value(node).constant("noise")
         if (numbers < 0).any():
-            raise mistakes.bad_value(node.span, "noise", "at least 0")
+            raise diagnostics.bad_value(node.span, "noise", "at least 0")
         self._tables["noise"][name.word] = self._fitted(name, numbers, node.span)
 
     def funnel(self, statement: Node) -> None:
@@ -205,7 +205,7 @@ class Lowering:
             value = self.value(node)
             bounds[side] = value.number()
             if value.traits & ~Trait.TIME:
-                raise mistakes.funnel_not_of_time(node.span)
+                raise diagnostics.funnel_not_of_time(node.span)
         self._tables["funnel"][name.word] = Funnel(**bounds, span=statement.span)
 
     def solver(self, statement: Node) -> None:
@@ -222,13 +222,13 @@ class Lowering:
         if not doubtful and all(subject in self.names.targets for subject in subjects):
             given = {subject.word for subject in subjects}
             missing = [state for state in self._lists["states"] if state.name not in given]
-            self.mistakes += [mistakes.missing_equation(state.span, state.name) for state in missing]
+            self.mistakes += [diagnostics.missing_equation(state.span, state.name) for state in missing]
 
     def _check_windows(self) -> None:
         step = self._fields.get("dt", 0) if self._lists["states"] else 0
         for span, width in self.evaluator.windows.items():
             if width < step and not math.isclose(width, step, rel_tol=1e-6):
-                self.mistakes.append(mistakes.narrow_window(span, width, step))
+                self.mistakes.append(diagnostics.narrow_window(span, width, step))
 
     def _problem(self) -> Problem:
         fields, lists, tables = self._fields, self._lists, self._tables

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from stlc.errors import Span
-from stlc.frontend import mistakes
-from stlc.frontend.mistakes import Mistake, Shape
-from stlc.frontend.sizes import MAX_AXES, MAX_NESTING, MAX_NODES
+from stlc.frontend import diagnostics
+from stlc.frontend.diagnostics import Mistake, Shape
+from stlc.frontend.resource_limits import MAX_AXES, MAX_NESTING, MAX_NODES
 from stlc.frontend.syntax import Node, quote
 from stlc.frontend.traits import Trait, Traits
 from stlc.ir.expr import ZERO, Expr, evaluate
@@ -44,7 +44,7 @@ class Context:
         """Count nodes before they are built."""
         self.nodes += nodes
         if self.nodes > MAX_NODES:
-            raise mistakes.too_many_nodes(span)
+            raise diagnostics.too_many_nodes(span)
 
     def label(self, text: str, *details: str) -> str:
         notes = ", ".join([*self.notes[-8:], *details])
@@ -56,7 +56,7 @@ class Context:
 
     def shallow(self, formula: Formula, span: Span) -> Formula:
         if self.traits.depth(formula) > MAX_NESTING:
-            raise mistakes.too_deep(span)
+            raise diagnostics.too_deep(span)
         return formula
 
 
@@ -90,14 +90,14 @@ class Value:
         return Value(self.array, self.node, Span(self.span.start, last.span.end), self.context)
 
     def wrong_shape(self, wanted: str) -> Mistake:
-        return mistakes.wrong_shape(self.span, wanted, self.shape)
+        return diagnostics.wrong_shape(self.span, wanted, self.shape)
 
     def forbid(self, unwanted: Trait, where: str) -> None:
         found = self.traits & unwanted
         if Trait.WHOLE_PLAN in found:
-            raise mistakes.whole_plan_not_allowed(self.span, where)
+            raise diagnostics.whole_plan_not_allowed(self.span, where)
         if Trait.TEMPORAL in found:
-            raise mistakes.temporal_not_allowed(self.span, where)
+            raise diagnostics.temporal_not_allowed(self.span, where)
 
     def numbers(self) -> Array:
         for element in self.array.flat:
@@ -127,7 +127,7 @@ class Value:
 
     def _wrong_type(self, wanted: str, element: Any) -> Mistake:
         found = "text" if self.context.is_text(element) else type_of(element)
-        return mistakes.wrong_type(self.span, wanted, found)
+        return diagnostics.wrong_type(self.span, wanted, found)
 
     def constant(self, what: str, finite: bool = True) -> Array:
         """Its numbers, which may depend on nothing but params."""
@@ -135,11 +135,11 @@ class Value:
         if all(element.op == "const" for element in elements):
             numbers = np.array([element.data for element in elements])
         elif self.traits:
-            raise mistakes.not_constant(self.span, what)
+            raise diagnostics.not_constant(self.span, what)
         else:
             numbers = np.array(evaluate(elements, self.context.bindings), dtype=float)
         if np.isnan(numbers).any() or (finite and np.isinf(numbers).any()):
-            raise mistakes.bad_value(self.span, what, "finite" if finite else "a number, not NaN")
+            raise diagnostics.bad_value(self.span, what, "finite" if finite else "a number, not NaN")
         return numbers.reshape(self.shape)
 
     def scalar(self, what: str, finite: bool = True) -> float:
@@ -159,7 +159,7 @@ class Value:
             try:
                 shape = shape if array.shape == shape else np.broadcast_shapes(shape, array.shape)
             except ValueError:
-                raise mistakes.shapes_differ(self.span, shape, array.shape) from None
+                raise diagnostics.shapes_differ(self.span, shape, array.shape) from None
         self.spend(math.prod(shape) if shape else 0)
         return shape
 
@@ -197,9 +197,9 @@ def stack(rows: Sequence[Value]) -> Array:
     shape = rows[0].shape if rows else ()
     for row in rows:
         if row.shape != shape:
-            raise mistakes.shapes_differ(row.span, row.shape, shape)
+            raise diagnostics.shapes_differ(row.span, row.shape, shape)
         if len(shape) >= MAX_AXES:
-            raise mistakes.too_many_axes(row.span)
+            raise diagnostics.too_many_axes(row.span)
         row.spend(row.array.size if shape else 0)
     return np.stack([row.array for row in rows]) if rows else boxed([])
 
@@ -208,15 +208,15 @@ def shape_of(sizes: Sequence[Value], least: int) -> Shape:
     shape = tuple(size.whole("a size") for size in sizes)
     for axes, (size, length) in enumerate(zip(sizes, shape), 1):
         if length < least:
-            raise mistakes.bad_value(size.span, "a size", f"at least {least}")
+            raise diagnostics.bad_value(size.span, "a size", f"at least {least}")
         if max(length, math.prod(shape[:axes])) > MAX_NODES:
-            raise mistakes.too_many_nodes(size.span)
+            raise diagnostics.too_many_nodes(size.span)
         if axes > MAX_AXES:
-            raise mistakes.too_many_axes(size.span)
+            raise diagnostics.too_many_axes(size.span)
     return shape
 
 
 def whole(number: float, span: Span, what: str) -> int:
     if abs(number - round(number)) > 1e-9 * max(1, abs(number)):
-        raise mistakes.not_whole(span, what, number)
+        raise diagnostics.not_whole(span, what, number)
     return round(number)

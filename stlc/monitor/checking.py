@@ -26,7 +26,7 @@ from stlc.ir.problem import Problem
 from stlc.monitor.evaluation import RECORDED, Evaluator
 from stlc.monitor.explanation import Explainer
 from stlc.monitor.results import VERDICTS, CheckResult, Evidence, TaskResult, conjunction, union
-from stlc.monitor.traces import Trace, read_trace
+from stlc.traces.reading import Trace, read_trace
 
 GROUP = 16  # comparisons to a clause: a long `and` then compiles one small kernel, not a huge one
 

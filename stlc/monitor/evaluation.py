@@ -7,13 +7,13 @@ from functools import lru_cache
 
 import numpy as np
 
+from stlc.codegen.emit import SERIES, Layout
+from stlc.codegen.native import empty
 from stlc.ir.expr import TIME, Expr, evaluate, node, rewrite, substitute, var, variables, walk
 from stlc.ir.problem import Problem
 from stlc.ir.semantics import MARGIN, STEP
-from stlc.kernels.emit import SERIES, Layout
-from stlc.kernels.native import empty
-from stlc.kernels.program import Binding, Program
-from stlc.monitor.traces import Trace
+from stlc.runtime.program import Binding, Program
+from stlc.traces.reading import Trace
 
 RECORDED = ("state", "input", "signal")
 GAP, INDEX = var("gap"), var("index")  # a sample's time to the next, and its number

@@ -27,7 +27,7 @@ from stlc.ir.formula import (
 )
 from stlc.ir.operators import OPERATORS
 from stlc.monitor.evaluation import Evaluation
-from stlc.monitor.traces import Trace
+from stlc.traces.reading import Trace
 
 Moment = tuple[Compare, int]
 Range = tuple[int, int]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stlc.monitor.traces import Trace
+from stlc.traces.reading import Trace
 
 Verdict = Literal["violated", "inconclusive", "satisfied"]
 VERDICTS: tuple[Verdict, ...] = ("violated", "inconclusive", "satisfied")  # in the order of Kleene's `and`

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stlc.files import to_picture
+from stlc._util.files import to_picture
 from stlc.frontend.render import printable
 from stlc.ir.expr import walk
 from stlc.report.markup import Html, document, image, join, table, tag

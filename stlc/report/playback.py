@@ -15,9 +15,9 @@ from stlc.ir.operators import OPERATORS
 from stlc.ir.problem import Problem
 from stlc.ir.semantics import Number, expand
 from stlc.ir.system import constants
-from stlc.monitor.columns import fields
 from stlc.report.charts import colour
 from stlc.report.demands import Demand
+from stlc.traces.columns import fields
 
 if TYPE_CHECKING:
     from stlc.solution import Solution
@@ -96,10 +96,10 @@ class Playback:
             (row,) = self.values(expr.args)
             earlier = np.r_[row[0] if expr.op == "prev" else 0, row[:-1]]
             return {"prev": earlier, "integral": earlier.cumsum(), "final": row}[expr.op]
-        from stlc.kernels.grid import Grid
         from stlc.monitor.evaluation import Evaluator
-        from stlc.monitor.stamps import Clock
-        from stlc.monitor.traces import Trace
+        from stlc.runtime.grid import Grid
+        from stlc.traces.reading import Trace
+        from stlc.traces.stamps import Clock
 
         trace = Trace("plan", Clock(self.t), Grid(len(self.t), self.problem.dt), self.rows)
         return Evaluator(self.problem, [expr]).run(trace, len(self.t)).outputs[0][: len(self.t)].copy()

@@ -11,8 +11,8 @@ import numpy as np
 
 from stlc.frontend.render import printable
 from stlc.monitor.results import VERDICTS, CheckResult, Evidence, TaskResult
-from stlc.monitor.tables import quoted
 from stlc.report.charts import HUGE, curve
+from stlc.traces.tables import quoted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

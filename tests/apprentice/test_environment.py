@@ -95,7 +95,7 @@ def test_bad_input_gets_a_message(text, env, cells, message):
 
 def test_without_gymnasium_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnasium", None)
-    monkeypatch.delitem(sys.modules, "stlc.learning.apprentice.environment", raising=False)
+    monkeypatch.delitem(sys.modules, "stlc.apprentice.environment", raising=False)
     with pytest.raises(stlc.StlcError, match=r"stlc\[gym\]"):
         stlc.parse("signal c task c > 0").apprentice([{"t": [0, 1], "c": [0, 1]}], env="FrozenLake-v1")
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from stlc.ir.expr import evaluate, variables
-from stlc.learning.network import Network
+from stlc.solvers.networks.network import Network
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stlc.learning.apprentice.performance import advantage, graph, weights
+from stlc.apprentice.performance import advantage, graph, weights
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import stlc
-from stlc.solvers.run import Run
+from stlc.planning.run import Run
 
 LINE = "horizon 2 step 0.1 state x = 0 input u limit abs(u) <= 1 "
 PLAIN = LINE + "dynamics { x' = u } "

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import stlc
+from stlc.planning.run import Run
+from stlc.planning.scales import scales_of
 from stlc.solvers.auto.crew import Crew
-from stlc.solvers.run import Run
-from stlc.solvers.scales import scales_of
 
 LINE = "horizon 4 step 0.1 state x = 0 input u dynamics { x' = u } "
 BOUNDED = LINE + "limit abs(u) <= 5 "

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import stlc
 from stlc.cli import main
-from stlc.kernels import native
+from stlc.codegen import native
 
 BENCH = Path(__file__).parents[2] / "specs" / "bench"
 VISITS = """horizon 6 step 0.2 param far = 2 state x = 0 input u limit abs(u) <= 2 dynamics { x' = u }

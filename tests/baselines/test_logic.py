@@ -8,7 +8,7 @@ from reference import Trace, random_formula
 from stlc.ir.expr import apply, evaluate, variables
 from stlc.ir.formula import Exact, subformulas
 from stlc.ir.operators import OPERATORS
-from stlc.kernels.grid import Grid
+from stlc.runtime.grid import Grid
 from stlc.solvers.baselines.logic import Graph, Unroller
 from stlc.solvers.baselines.translate import smooth, translate
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import stlc
-from stlc.solvers.run import NotApplicable
+from stlc.planning.run import NotApplicable
 
 LINE = "horizon 2 step 0.25 state x = 0 input u dynamics { x' = u } "
 CART = LINE + "limit abs(u) <= 1 "

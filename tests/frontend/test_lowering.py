@@ -9,7 +9,7 @@ from matplotlib.path import Path
 from reference import Trace
 
 from stlc.errors import MissionError, Source, StlcError
-from stlc.frontend import compile_problem, functions, mistakes
+from stlc.frontend import compile_problem, diagnostics, functions
 from stlc.frontend.traits import Trait
 from stlc.ir.calculus import gradient
 from stlc.ir.expr import const, evaluate
@@ -245,7 +245,7 @@ def test_a_refusal_leaves_the_collector_running():
 @pytest.mark.parametrize("wrong", ["margin b{0} = 1", "noise b{0} = 1", "task b{0}", "task broken"])
 def test_few_mistakes_search_every_name_for_a_suggestion(wrong, monkeypatch):
     searches = []
-    monkeypatch.setattr(mistakes, "suggest", lambda word, options: searches.extend(list(options)[:1]))
+    monkeypatch.setattr(diagnostics, "suggest", lambda word, options: searches.extend(list(options)[:1]))
     text = levels("let broken = = 1\n", "state a{0} = 0 task a{0} = true " + wrong, 200)
     with pytest.raises(MissionError):
         compiled(text)

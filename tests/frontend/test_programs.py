@@ -79,7 +79,7 @@ def test_the_page_of_rules_has_an_example_that_fires_each():
         assert {found.code for found in diagnostics(example)} == {code}
         if code in RULES:
             assert diagnostics(example.replace("\n", f"  # stlc: ignore[{code}]\n")) == []
-    codes = re.findall(r'Mistake\(\s*"([\w-]+)"', (ROOT / "stlc/frontend/mistakes.py").read_text("utf-8"))
+    codes = re.findall(r'Mistake\(\s*"([\w-]+)"', (ROOT / "stlc/frontend/diagnostics.py").read_text("utf-8"))
     assert set(re.findall(r"^\| `([\w-]+)` \|", page.split("## Errors")[1], re.MULTILINE)) == set(codes)
 
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from reference import Trace, random_formula
 
+from stlc.codegen.emit import LANES, SERIES
+from stlc.codegen.native import empty
 from stlc.ir.expr import variables
 from stlc.ir.semantics import Planned, Robustness, Verdict
-from stlc.kernels.emit import LANES, SERIES
-from stlc.kernels.grid import Grid
-from stlc.kernels.native import empty
-from stlc.kernels.program import Program
+from stlc.runtime.grid import Grid
+from stlc.runtime.program import Program
 
 LEAVES = variables("signal", 3)
 

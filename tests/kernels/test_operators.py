@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from stlc.codegen.emit import KEY, LANES, SCALAR, SERIES
+from stlc.codegen.float32 import from_origin, normals
+from stlc.codegen.native import addresses, build, empty
 from stlc.ir.calculus import gradient
 from stlc.ir.expr import ZERO, apply, evaluate, var, variables
 from stlc.ir.operators import OPERATORS
-from stlc.kernels.emit import KEY, LANES, SCALAR, SERIES
-from stlc.kernels.native import addresses, build, empty
-from stlc.kernels.single import from_origin, normals
 
 
 def run(layout, leaves, outputs, values, scalars=None):

@@ -9,9 +9,9 @@ import pytest
 import reference
 
 import stlc
+from stlc.codegen import native
 from stlc.ir.formula import Always, Window, comparisons, transform
 from stlc.ir.problem import Problem, Signal, Task
-from stlc.kernels import native
 from stlc.monitor.checking import Monitor
 
 SIGNALS = Problem(signals=tuple(Signal(name, (), index) for index, name in enumerate("xyz")))

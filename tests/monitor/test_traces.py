@@ -14,8 +14,8 @@ import polars as pl
 import pytest
 
 import stlc
-from stlc.monitor.history import read_history
-from stlc.monitor.traces import held_signals, read_trace
+from stlc.traces.history import read_history
+from stlc.traces.reading import held_signals, read_trace
 
 X = stlc.parse("signal x task x > 0").problem
 MIXED = stlc.parse('signal x signal on signal m task x > 0 and on and m == "é"').problem

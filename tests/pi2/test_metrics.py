@@ -7,13 +7,13 @@ import pytest
 from reference import Trace, random_formula
 
 import stlc
+from stlc.codegen.emit import LANES, SERIES
+from stlc.codegen.native import empty
 from stlc.ir import formula as f
 from stlc.ir.expr import variables
 from stlc.ir.metrics import Blended, BlendedPlan, Metric
-from stlc.kernels.emit import LANES, SERIES
-from stlc.kernels.grid import Grid
-from stlc.kernels.native import empty
-from stlc.kernels.program import Program
+from stlc.runtime.grid import Grid
+from stlc.runtime.program import Program
 
 LEAVES = variables("signal", 3)
 ALL = ["traditional", "ag", "smooth"]

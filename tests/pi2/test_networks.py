@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import stlc
-from stlc.learning.guide import load_guide
+from stlc.solvers.networks.guide import load_guide
 
 THESIS = Path(__file__).parents[2] / "specs/thesis"
 STORED = Path(__file__).with_name("guide_format_1.npz")
@@ -64,8 +64,10 @@ def test_an_interrupted_training_resumes_and_spares_a_finished_file(tmp_path):
 
 
 def test_checkpoints_grow_apart_so_that_writing_them_takes_linear_time(monkeypatch):
-    monkeypatch.setattr("stlc.learning.teacher.Teacher.solve", lambda self, rng: rng.normal(size=(1, 6)))
-    monkeypatch.setattr("stlc.learning.network.Network.fit", lambda self, *_, **__: self)
+    monkeypatch.setattr(
+        "stlc.solvers.networks.teacher.Teacher.solve", lambda self, rng: rng.normal(size=(1, 6))
+    )
+    monkeypatch.setattr("stlc.solvers.networks.network.Network.fit", lambda self, *_, **__: self)
     reports = []
     stlc.parse(LINE).train(problems=20_000, progress=reports.append)
     assert sum(report.solved for report in reports) < 25 * 20_000

@@ -11,10 +11,10 @@ import pytest
 
 import stlc
 from stlc.ir.expr import evaluate, var
+from stlc.planning.run import Run
 from stlc.solvers.pi2 import Clauses, Exploration, Kernels, Learner, prepare
 from stlc.solvers.pi2.guidance import gain
 from stlc.solvers.pi2.objective import penalty_at, weights
-from stlc.solvers.run import Run
 
 THESIS = Path(__file__).parents[2] / "specs/thesis"
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import stlc
+from stlc.planning.run import Run
 from stlc.solution import Solution
-from stlc.solvers.run import Run
 
 
 @pytest.fixture(scope="session")

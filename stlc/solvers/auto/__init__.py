@@ -13,9 +13,9 @@
 import numpy as np
 
 from stlc.ir.problem import Problem
+from stlc.planning.plan import Plan
+from stlc.planning.run import Run
 from stlc.solvers.auto.campaign import Campaign
-from stlc.solvers.plan import Plan
-from stlc.solvers.run import Run
 
 
 def solve(run: Run) -> None:

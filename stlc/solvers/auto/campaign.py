@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 
+from stlc.planning.run import Run
 from stlc.solvers.auto.crew import Crew, Worker
 from stlc.solvers.auto.findings import Candidate, Findings
 from stlc.solvers.auto.proof import disproof
 from stlc.solvers.auto.refine import POLISH, REPAIR
 from stlc.solvers.auto.tactics import Tactics
-from stlc.solvers.run import Run
 
 ROUND = 4  # jobs planned at once; fixed, so that the thread count does not change the plan
 LEAST_EFFORT, PATIENCE, MOST_EFFORT = 1.0, 3.0, 36.0  # a unit takes about half a second on one core

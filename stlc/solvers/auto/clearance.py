@@ -6,17 +6,17 @@ from itertools import product, takewhile
 
 import numpy as np
 
+from stlc.control.monte_carlo import Simulation
+from stlc.control.reliability import success
 from stlc.ir.formula import Or, subformulas
 from stlc.ir.problem import Problem
-from stlc.kernels.newton import GRADIENT, HESSIAN, evaluate
+from stlc.planning.plan import Plan
+from stlc.planning.run import Run
 from stlc.solvers.auto.crew import Worker
 from stlc.solvers.auto.findings import Findings
 from stlc.solvers.auto.moves import improve
+from stlc.solvers.auto.newton import GRADIENT, HESSIAN, evaluate
 from stlc.solvers.auto.refine import FRESH, Local, Refiner
-from stlc.solvers.noise import success
-from stlc.solvers.plan import Plan
-from stlc.solvers.run import Run
-from stlc.solvers.simulation import Simulation
 
 WANTED = 0.995  # the share of noisy runs that should succeed
 DEVIATIONS = (2.0, 3.0, 3.7, 4.4, 5.2, 6.5)

@@ -7,12 +7,12 @@ from queue import SimpleQueue
 
 import numpy as np
 
+from stlc.planning.run import Run
 from stlc.solvers.auto.logic import Logic
 from stlc.solvers.auto.moves import improve
 from stlc.solvers.auto.refine import FRESH, PYTHON_STEP, Local, Refiner, Schedule
 from stlc.solvers.auto.search import Attempt, Search, Searcher
 from stlc.solvers.auto.terms import Terms
-from stlc.solvers.run import Run
 
 
 @dataclass(frozen=True)

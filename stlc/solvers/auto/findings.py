@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stlc.planning.plan import Plan
+from stlc.planning.run import Run
+from stlc.planning.scales import scales_of
 from stlc.solvers.auto.crew import Outcome, Worker
 from stlc.solvers.auto.refine import FRESH, Local
-from stlc.solvers.plan import Plan
-from stlc.solvers.run import Run
-from stlc.solvers.scales import scales_of
 
 SAME = 2e-3  # costs this close are taken for one optimum
 KEPT = 40

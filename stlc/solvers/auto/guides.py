@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stlc.solvers.linear import regulator
-from stlc.solvers.run import Run
-from stlc.solvers.scales import Scales, scales_of
+from stlc.planning.linear import regulator
+from stlc.planning.run import Run
+from stlc.planning.scales import Scales, scales_of
 
 STIFFNESS = 4.0  # a guide saturates at a quarter of a state's scale
 SETTLED = 150  # steps of the regulator's recursion

@@ -24,10 +24,10 @@ from stlc.ir.formula import (
     is_temporal,
 )
 from stlc.ir.semantics import Planned
+from stlc.planning.demands import STEADY, Demand
+from stlc.planning.run import Run
+from stlc.planning.scales import Scales
 from stlc.solvers.auto.roadmap import Roadmap, states_in
-from stlc.solvers.demands import STEADY, Demand
-from stlc.solvers.run import Run
-from stlc.solvers.scales import Scales
 
 MOST_GOALS = 64
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from stlc.codegen.emit import SERIES
 from stlc.ir.expr import Expr, var, variables
 from stlc.ir.formula import (
     Always,
@@ -18,10 +19,9 @@ from stlc.ir.formula import (
     subformulas,
 )
 from stlc.ir.semantics import Planned, worst_if_nan
-from stlc.kernels import witness
-from stlc.kernels.emit import SERIES
-from stlc.kernels.grid import Grid
-from stlc.kernels.program import Program
+from stlc.runtime.grid import Grid
+from stlc.runtime.program import Program
+from stlc.solvers.auto import witness
 from stlc.solvers.auto.terms import Terms
 
 KINDS = (Compare, And, Or, Always, Eventually, Until, Release, Previous)  # in `witness`'s order

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stlc.kernels.stepping import FINER
+from stlc.runtime.stepping import FINER
 from stlc.solvers.auto.refine import MOVE, Local, Refiner
 
 GAIN = 2e-4  # the share of the cost that a move must save

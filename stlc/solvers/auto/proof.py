@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from stlc.codegen.emit import SERIES
 from stlc.ir.expr import ZERO, Expr, kinds, walk
 from stlc.ir.formula import Compare, Formula, normal_form, transform
 from stlc.ir.limits import tolerant
 from stlc.ir.semantics import INF, Planned, Robustness
 from stlc.ir.system import POINTWISE, constants
-from stlc.kernels.emit import SERIES
-from stlc.kernels.grid import Grid
-from stlc.kernels.program import Program
-from stlc.solvers.run import Run
+from stlc.planning.run import Run
+from stlc.runtime.grid import Grid
+from stlc.runtime.program import Program
 
 
 class Hopeful(Planned):

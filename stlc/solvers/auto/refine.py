@@ -4,8 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stlc.kernels.grid import Grid
-from stlc.kernels.newton import (
+from stlc.planning.linear import nudges
+from stlc.planning.run import Run
+from stlc.runtime.grid import Grid
+from stlc.runtime.stepping import FINER, INTEGRATED, RAW, linearise, subdivide
+from stlc.solvers.auto.logic import Logic, Selector
+from stlc.solvers.auto.newton import (
     DAMPING,
     FEASIBLE,
     MULTIPLIER,
@@ -17,10 +21,6 @@ from stlc.kernels.newton import (
     evaluate,
     gather,
 )
-from stlc.kernels.stepping import FINER, INTEGRATED, RAW, linearise, subdivide
-from stlc.solvers.auto.logic import Logic, Selector
-from stlc.solvers.linear import nudges
-from stlc.solvers.run import Run
 
 PYTHON_STEP = 5000  # the effort of calling a Python plant, in constraints
 

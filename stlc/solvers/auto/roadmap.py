@@ -4,10 +4,10 @@ from functools import reduce
 
 import numpy as np
 
+from stlc.codegen.emit import SERIES
+from stlc.codegen.native import addresses, build, empty
 from stlc.ir.expr import Expr, var, walk
-from stlc.kernels.emit import SERIES
-from stlc.kernels.native import addresses, build, empty
-from stlc.solvers.scales import Scales
+from stlc.planning.scales import Scales
 
 MOST_DIMENSIONS = 4
 NODES, NEIGHBOURS, CHECKS = 500, 12, 24  # checks of each edge

@@ -9,22 +9,22 @@ from itertools import islice
 
 import numpy as np
 
+from stlc.codegen.emit import KEY, LANES
+from stlc.codegen.float32 import normals
+from stlc.codegen.native import addresses, build, empty
 from stlc.ir.expr import ONE, ZERO, Expr, dot, substitute, total, var, variables, walk
 from stlc.ir.formula import And, Compare, Eventually, Window, comparisons
 from stlc.ir.semantics import MARGIN, Planned, expand, final, worst_if_nan
 from stlc.ir.system import formulas_in
-from stlc.kernels.emit import KEY, LANES
-from stlc.kernels.exploring import Lanes, explore
-from stlc.kernels.grid import Grid
-from stlc.kernels.native import addresses, build, empty
-from stlc.kernels.program import Binding
-from stlc.kernels.rollout import Block, Rollout, scoring
-from stlc.kernels.single import normals
-from stlc.kernels.stepping import CLIPPED, FINER, follow
+from stlc.planning.demands import AHEAD, Demand, at_least, atoms, scalars_of
+from stlc.planning.run import Run
+from stlc.planning.scales import scales_of
+from stlc.runtime.grid import Grid
+from stlc.runtime.program import Binding
+from stlc.runtime.rollout import Block, Rollout, scoring
+from stlc.runtime.stepping import CLIPPED, FINER, follow
 from stlc.solvers.auto.guides import Guide, guides_of
-from stlc.solvers.demands import AHEAD, Demand, at_least, atoms, scalars_of
-from stlc.solvers.run import Run
-from stlc.solvers.scales import scales_of
+from stlc.solvers.auto.sampling_update import Lanes, explore
 
 SLACK = 2e-6  # of a comparison's scale: float32's rounding must neither fail a limit nor pass a task
 MOST_KNOTS, MOST_BLOCKS = 64, 4

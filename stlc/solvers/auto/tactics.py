@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from stlc.planning.run import Run
+from stlc.planning.scales import scales_of
 from stlc.solvers.auto.crew import Job, Worker
 from stlc.solvers.auto.guides import guides_of
 from stlc.solvers.auto.itinerary import Itineraries
 from stlc.solvers.auto.refine import FRESH
 from stlc.solvers.auto.search import Attempt, Search
-from stlc.solvers.run import Run
-from stlc.solvers.scales import scales_of
 
 LONG = 60  # steps, past which a repair costs more than a second search
 

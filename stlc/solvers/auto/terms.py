@@ -10,6 +10,8 @@ from typing import Literal
 
 import numpy as np
 
+from stlc.codegen.emit import SERIES
+from stlc.codegen.native import addresses, build, empty
 from stlc.ir.calculus import slopes
 from stlc.ir.expr import (
     ZERO,
@@ -28,13 +30,11 @@ from stlc.ir.expr import (
 from stlc.ir.formula import And, Compare, Formula, Not, comparisons, transform
 from stlc.ir.semantics import MARGIN
 from stlc.ir.system import POINTWISE, constants
-from stlc.kernels.emit import SERIES
-from stlc.kernels.native import addresses, build, empty
-from stlc.kernels.newton import INTEGRANDS, SIZE, WEIGHT, Workspace
-from stlc.kernels.stepping import FINER, make_stepper
-from stlc.solvers.demands import AHEAD, STEADY, at_least, atoms, scalars_of
-from stlc.solvers.run import Run
-from stlc.solvers.scales import scales_of
+from stlc.planning.demands import AHEAD, STEADY, at_least, atoms, scalars_of
+from stlc.planning.run import Run
+from stlc.planning.scales import scales_of
+from stlc.runtime.stepping import FINER, make_stepper
+from stlc.solvers.auto.newton import INTEGRANDS, SIZE, WEIGHT, Workspace
 
 # Corners are rounded over these shares of their argument's size: in the cost, and in constraints.
 SOFT_COST, SOFT_CONSTRAINT = var("soft", 0), var("soft", 1)

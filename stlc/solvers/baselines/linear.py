@@ -7,7 +7,7 @@ from stlc.ir.formula import comparisons
 from stlc.ir.limits import smooth_parts
 from stlc.ir.problem import Problem, labels
 from stlc.ir.system import formulas_in
-from stlc.solvers.run import NotApplicable
+from stlc.planning.run import NotApplicable
 
 _LINEAR = {"add", "sub", "neg", "prev", "final", "integral"}
 _KNOWN = {"div": slice(1, 2), "select": slice(2)}  # linear where these arguments are

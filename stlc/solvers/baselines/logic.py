@@ -29,7 +29,7 @@ from stlc.ir.formula import (
     Window,
 )
 from stlc.ir.limits import smooth_parts
-from stlc.kernels.grid import Grid
+from stlc.runtime.grid import Grid
 
 Role = Literal["task", "guard", "limit", "number"]  # a guard is a part of a task that has no margin
 ALL, ANY, LEAF = "all", "any", "leaf"

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from stlc.child import Child
+from stlc._util.processes import Child
+from stlc.planning.run import Run
 from stlc.solvers.baselines import highs
 from stlc.solvers.baselines.encoding import Encoding
 from stlc.solvers.baselines.linear import check_linear
 from stlc.solvers.baselines.model import Model
 from stlc.solvers.baselines.refinement import Refiner, refining
 from stlc.solvers.baselines.transcription import Transcription
-from stlc.solvers.run import Run
 
 CLEARANCE = 2e-5  # in scaled units; well above HiGHS's tolerance
 GAP = 0.01  # the search ends when the best plan is this close to the bound

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from stlc.control.tracking import tracking_law
 from stlc.ir.expr import Expr
 from stlc.ir.formula import comparisons
 from stlc.ir.system import constants
-from stlc.solvers.feedback import tracking_law
-from stlc.solvers.plan import Plan
-from stlc.solvers.run import NotApplicable, Run
-from stlc.solvers.scales import scales_of
+from stlc.planning.plan import Plan
+from stlc.planning.run import NotApplicable, Run
+from stlc.planning.scales import scales_of
 
 LARGEST = 300_000  # samples times variables and comparisons
 PROBES = 12

@@ -8,14 +8,14 @@ from collections import deque
 
 import numpy as np
 
+from stlc.control.closed_loop import drive, judged
+from stlc.control.monte_carlo import disturbances
 from stlc.ir.expr import ZERO, kinds
 from stlc.ir.system import POINTWISE
+from stlc.planning.plan import Plan
+from stlc.planning.run import Run
 from stlc.solvers.baselines import nlp
 from stlc.solvers.baselines.refinement import NEAR, Refiner, refining
-from stlc.solvers.closed_loop import drive, judged
-from stlc.solvers.plan import Plan
-from stlc.solvers.run import Run
-from stlc.solvers.simulation import disturbances
 
 RESTARTS = 8  # of the search at the first sample
 RECENT = 20  # samples whose prediction errors set the back-off

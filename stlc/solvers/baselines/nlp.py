@@ -7,12 +7,12 @@ from functools import partial
 import casadi as ca
 import numpy as np
 
+from stlc.planning.run import Run
 from stlc.solvers.baselines.logic import ALL, ANY
 from stlc.solvers.baselines.model import Model
 from stlc.solvers.baselines.refinement import Judged, Refiner, refining
 from stlc.solvers.baselines.transcription import Transcription
 from stlc.solvers.baselines.translate import Ipopt, smooth
-from stlc.solvers.run import Run
 
 KNOTS = 50  # smooth robustness couples all samples, so its Hessian is dense and the search takes fewer
 RESTARTS, PATIENCE = 16, 40  # the second holds while no plan is confirmed

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import casadi as ca
 import numpy as np
 
-from stlc.interrupts import on_interrupt
-from stlc.kernels.stepping import FINER
+from stlc._util.interrupts import on_interrupt
+from stlc.planning.plan import Plan
+from stlc.planning.run import Run
+from stlc.runtime.stepping import FINER
 from stlc.solvers.baselines.logic import ANY
 from stlc.solvers.baselines.model import Model
 from stlc.solvers.baselines.transcription import Transcription
 from stlc.solvers.baselines.translate import Ipopt
-from stlc.solvers.plan import Plan
-from stlc.solvers.run import Run
 
 PENALTY = 300  # on a task's slack, against the scaled cost; a limit's counts ten times more
 BACK_OFF = 3e-7  # keeps the solver's tolerance on the safe side of a bound

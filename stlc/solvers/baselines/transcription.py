@@ -13,7 +13,7 @@ from stlc.ir.expr import Expr, kinds, rewrite, substitute
 from stlc.ir.limits import EQUALITY, rounding
 from stlc.ir.semantics import time_to
 from stlc.ir.system import POINTWISE, constants, formulas_in
-from stlc.kernels.grid import Grid
+from stlc.runtime.grid import Grid
 from stlc.solvers.baselines.logic import ALL, ANY, Atom, Graph, Unroller
 from stlc.solvers.baselines.model import Model, typical
 from stlc.solvers.baselines.translate import smooth, translate

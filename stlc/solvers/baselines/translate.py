@@ -8,8 +8,8 @@ import numpy as np
 
 from stlc.ir.expr import Expr, walk
 from stlc.ir.operators import OPERATORS, TINY
+from stlc.planning.run import Run
 from stlc.solvers.baselines.logic import ALL, ANY, Graph
-from stlc.solvers.run import Run
 
 FAR = 1e6  # stands for infinity in smooth robustness
 

@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from stlc.planning.plan import Plan
+from stlc.planning.run import Run
 from stlc.solvers.pi2.funnels import Funnels
 from stlc.solvers.pi2.learner import Exploration, Kernels, Learner
 from stlc.solvers.pi2.objective import COST, Clauses, Objective, penalty_at, weights
 from stlc.solvers.pi2.tuning import prepare, with_defaults
-from stlc.solvers.plan import Plan
-from stlc.solvers.run import Run
 
 CLOSE = 0.02  # of the cost: what the published methods give up for an iterate that meets the margins
 

@@ -7,22 +7,22 @@ from functools import cached_property
 
 import numpy as np
 
+from stlc.codegen.emit import LANES, SERIES
+from stlc.codegen.float32 import normals
+from stlc.codegen.native import Kernel, addresses, build, empty
 from stlc.errors import StlcError
 from stlc.ir.expr import TIME, Expr, dot, substitute, var, variables
 from stlc.ir.problem import Problem
 from stlc.ir.system import System, constants
-from stlc.kernels.emit import LANES, SERIES
-from stlc.kernels.native import Kernel, addresses, build, empty
-from stlc.kernels.population import Population
-from stlc.kernels.program import Binding
-from stlc.kernels.rollout import Block, Rollout, scoring
-from stlc.kernels.single import normals
+from stlc.planning.plan import Law
+from stlc.planning.run import Run
+from stlc.runtime.program import Binding
+from stlc.runtime.rollout import Block, Rollout, scoring
 from stlc.solvers.pi2 import guidance
 from stlc.solvers.pi2.funnels import Funnels
 from stlc.solvers.pi2.guidance import DAMPING, TURNING, Guide
+from stlc.solvers.pi2.population import Population
 from stlc.solvers.pi2.predicates import LOOK, Demands, Model, Predicate
-from stlc.solvers.policy import Law
-from stlc.solvers.run import Run
 
 EXPLORING = var("exploring")  # 1 in a sample's lane, and 0 in the mean's
 MOST_COMBINED = 24  # inputs; past this the improved law's matrix takes too long to compile, unless asked for

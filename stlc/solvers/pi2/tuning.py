@@ -6,12 +6,12 @@ import numpy as np
 
 from stlc.ir.expr import variables
 from stlc.ir.problem import Settings
+from stlc.planning.scales import scales_of
 from stlc.solvers.pi2.funnels import Funnels, Given
 from stlc.solvers.pi2.guidance import DAMPING
 from stlc.solvers.pi2.learner import Learner
 from stlc.solvers.pi2.objective import CLAUSES, Clauses, Objective
 from stlc.solvers.pi2.schedules import Schedules
-from stlc.solvers.scales import scales_of
 
 SPREAD = 0.01  # the variance, in units of an input's size, that a sample's feedforward ends with
 PILOT = 0.5  # the same for the pilot rollouts, which measure scales

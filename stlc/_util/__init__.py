@@ -1,0 +1,1 @@
+"""Plumbing: the cache, whole files, worker processes and Ctrl-C."""

@@ -1,0 +1,152 @@
+"""An apprenticeship as users see it: a solution, with the reward it learned and how it got there."""
+
+import os
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stlc.apprentice.dynamics import Dynamics
+from stlc.apprentice.loop import Cycle, Learning, World
+from stlc.apprentice.reward import Reward
+from stlc.control.monte_carlo import Ranges, followed, tally
+from stlc.errors import StlcError, missing_extra
+from stlc.ir.problem import Problem
+from stlc.planning.run import Run
+from stlc.solution import FORMAT, Solution, identity, opened
+
+
+@dataclass(eq=False, repr=False)
+class Apprenticeship(Solution):
+    """`trajectory` and `status` are of one run of the policy; `success_rate` is of many fresh starts."""
+
+    learning: Learning
+
+    def __repr__(self) -> str:
+        return f"<Apprenticeship, {self.success_rate:.1%} of fresh starts succeed>"
+
+    @property
+    def reward(self) -> Reward:
+        return self.learning.reward
+
+    @property
+    def success_rate(self) -> float:
+        return self.result["success_rate"]
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Each task's weight when learning ended."""
+        return self.result["weights"]
+
+    def _page(self) -> str:
+        from stlc.report.apprentice import page
+
+        return page(self)
+
+
+def load_reward(folder: str | os.PathLike[str]) -> Reward:
+    """The reward that `stlc apprentice --out` saved with its policy."""
+    with opened(folder) as (arrays, path):
+        if "reward.operators" not in arrays:
+            raise StlcError(f"{path} holds no reward: `stlc apprentice` did not write it")
+        return Reward.from_arrays(arrays)
+
+
+def learn(
+    problem: Problem,
+    demonstrations: Any,
+    *,
+    env: Any = None,
+    env_options: Mapping[str, Any] | None = None,
+    ranges: Ranges | None = None,
+    seed: int = 0,
+    target: float = 0.98,
+    cycles: int = 100,
+    time_limit: float | None = None,
+    without: Collection[str] = (),
+    progress: Callable[[int, Cycle], None] | None = None,
+    **reading: Any,
+) -> Apprenticeship:
+    """Learn in the spec's own dynamics, from starts in `ranges`, or in `env`: a Gymnasium id or environment.
+
+    Learning ends when the success rate is well above `target`, after `cycles`, or after `time_limit`
+    seconds. `without` may name "cloning" and "reward", to see what each adds. `time` and `time_unit`
+    are as in `check`.
+    """
+    began = time.perf_counter()
+    if seed < 0 or cycles < 0 or not 0 <= target <= 1 or not (time_limit is None or time_limit > 0):
+        raise StlcError(
+            "`seed` and `cycles` cannot be negative, `target` is a share, and `time_limit` is above 0"
+        )
+    if not isinstance(demonstrations, list | tuple) or not demonstrations:
+        raise StlcError("the demonstrations must be a list of at least one path, mapping or data frame")
+    if not set(without) <= {"cloning", "reward"}:
+        raise StlcError('`without` is a list that may hold "cloning" and "reward"')
+    if (env is None and env_options) or (env is not None and ranges):
+        raise StlcError(
+            "an environment takes options and chooses its own starts; the spec's dynamics take ranges"
+        )
+    rng = np.random.default_rng(seed)
+    with ExitStack() as stack:
+        world: World
+        if env is None:
+            world = Dynamics(problem, ranges, rng, cloning="cloning" not in without)
+        else:
+            try:
+                from stlc.apprentice.environment import Environment, make
+            except ModuleNotFoundError as error:
+                raise missing_extra(f"an environment needs {error.name}", "gym") from error
+            world = Environment(problem, stack.enter_context(make(env, env_options or {})), rng)
+        shown = [world.judge.read(each, place, **reading) for place, each in enumerate(demonstrations, 1)]
+        learning = Learning(world, shown, rng, rewarded="reward" not in without)
+        ready = time.perf_counter()
+        learning.run(cycles, target, time_limit, progress)
+        seconds = {"compile": ready - began, "solve": time.perf_counter() - ready, "first_satisfying": None}
+        steps, trials = world.steps, world.trials(learning.policy)
+        solution = _own_start(problem, learning, began) if env is None else _one_episode(problem, learning)
+
+    if all(episode.failed for episode in shown):
+        world.judge.notes.append("no demonstration satisfies the spec, so those that fail least stood in")
+    solution.result |= {
+        "method": "apprentice",
+        "seed": seed,
+        **tally(trials),
+        "weights": dict(zip(solution.tasks, learning.cycles[-1].weights.tolist())),
+        "steps": steps,
+        "demonstrations": learning.ranking(),
+        "cycles": [cycle.result for cycle in learning.cycles],
+        "interrupted": learning.interrupted,
+        "notes": world.judge.notes,
+        "seconds": seconds | {"total": time.perf_counter() - began},
+    }
+    solution._make_policy, solution._reward = lambda: learning.policy, learning.reward.arrays()
+    return Apprenticeship(**vars(solution), learning=learning)
+
+
+def _own_start(problem: Problem, learning: Learning, began: float) -> Solution:
+    """The policy's run from the spec's own start, confirmed as any plan is."""
+    run = Run(problem, rollouts=learning.world.steps // problem.steps)
+    run.offer(followed(run, learning.policy).inputs)
+    return Solution.of(run, began)
+
+
+def _one_episode(problem: Problem, learning: Learning) -> Solution:
+    world: Any = learning.world
+    episode = world.play(learning.policy)
+    result = {
+        "format": FORMAT,
+        "status": "not_found" if episode.failed else "satisfied",
+        "robustness": episode.check.robustness,
+        "cost": None,
+        "tasks": dict(zip(episode.check.tasks, episode.robustness.tolist())),
+        "unmet": episode.failed,
+        "checked": "samples",
+        "observation": world.names,
+        **identity(problem),
+    }
+    trajectory = {"t": episode.times} | world.judge.table(episode.states, episode.inputs)
+    parts = trajectory, episode.states, episode.inputs, np.empty((0, 4))
+    return Solution(result, problem.source, *parts, {}, lambda: learning.policy)

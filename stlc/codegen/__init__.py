@@ -1,0 +1,1 @@
+"""Expression graphs to machine code, and numba as stlc uses it."""

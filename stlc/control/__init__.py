@@ -1,0 +1,1 @@
+"""Closing the loop: feedback policies, and their simulation under noise."""

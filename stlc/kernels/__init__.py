@@ -1,1 +1,0 @@
-"""IR to machine code: vector kernels, the scans that run between them, and their cache."""

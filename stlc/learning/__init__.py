@@ -1,1 +1,0 @@
-"""Learning: guidance networks, and rewards and policies from demonstrations."""

@@ -1,0 +1,1 @@
+"""The loops that every mission runs on: window scans, stepping and rollouts."""

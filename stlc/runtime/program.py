@@ -1,0 +1,211 @@
+"""Expressions with window scans, as layers: a generated kernel, the scans that read it, and so on.
+
+The search, the confirmation and the monitor all evaluate formulas through this one class.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stlc.codegen.emit import LANES, Layout
+from stlc.codegen.jit import ONE_TRACE, SIXTEEN
+from stlc.codegen.native import Kernel, build_on, empty
+from stlc.ir.expr import TIME, Expr, walk
+from stlc.ir.formula import Window
+from stlc.ir.operators import OPERATORS
+from stlc.ir.semantics import FIRST
+from stlc.runtime import scans
+from stlc.runtime.grid import Grid
+from stlc.runtime.sliding import EIGHT
+
+Range = tuple[int, int]
+Rows = Iterable[np.ndarray]
+Allocate = Callable[[Layout, int, int], np.ndarray]  # as `native.empty`
+
+
+@dataclass(frozen=True)
+class Layer:
+    kernel: Kernel
+    reads: list[Expr]
+    writes: list[Expr]
+
+
+class Program:
+    """Computes `outputs` from rows. `reads` differ by lane; `shared` rows and `scalars` are float64.
+
+    `scalars` maps each to the value that a binding starts with.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        outputs: Sequence[Expr],
+        reads: Sequence[Expr],
+        scalars: Mapping[Expr, float] | None = None,
+        shared: Sequence[Expr] = (),
+    ) -> None:
+        self.layout, self.outputs, self.scalars = layout, list(outputs), scalars or {}
+        order = walk(outputs)
+        self.timing = [e for e in order if (e in (TIME, FIRST) and e not in reads) or e.op == "unknown"]
+        common = [*shared, *self.timing]
+        self.rows = {leaf: row for row, leaf in enumerate([*reads, *common])}
+        shared_rows = {leaf: self.rows[leaf] for leaf in common}
+        self.stored: dict[Expr, int] = {}  # the row of each value that a step writes or a scan reads
+
+        depth: dict[Expr, int] = {}
+        found: dict[int, list[Expr]] = {}
+        for expr in order:
+            depth[expr] = max((depth[arg] for arg in expr.args), default=0) + (expr.op in scans.KINDS)
+            if expr.op in scans.KINDS:
+                found.setdefault(depth[expr], []).append(expr)
+                self.stored[expr] = len(self.rows) + len(self.stored)
+        readable = {leaf: self.rows[leaf] for leaf in reads} | self.stored
+        wanted = [*outputs, *(arg for group in found.values() for expr in group for arg in expr.args)]
+        pending: dict[int, list[Expr]] = {}
+        for expr in dict.fromkeys(wanted):
+            if expr not in self.stored and (expr not in readable or expr in self.outputs):
+                pending.setdefault(depth[expr], []).append(expr)
+
+        self.steps: list[Layer | Expr] = []
+        for level in sorted({*found, *pending}):
+            self.steps += found.get(level, [])
+            if writes := pending.get(level):
+                rows = dict(enumerate(writes, len(self.rows) + len(self.stored)))
+                self.stored |= {expr: row for row, expr in rows.items()}
+                used = [e for e in walk(writes, lambda e: e.op not in OPERATORS) if e.op in scans.KINDS]
+                kernel = build_on(layout, readable, shared_rows, self.scalars, rows)
+                self.steps.append(Layer(kernel, used, writes))
+
+    def bind(
+        self, grid: Grid, rows: Rows = (), lengths: int | Sequence[int] = 1, allocate: Allocate = empty
+    ) -> "Binding":
+        """Set aside memory for a grid, to read `rows` and compute each output's first `lengths` samples."""
+        binding = Binding(self, grid, np.broadcast_to(lengths, len(self.outputs)).tolist(), allocate)
+        binding.feed(rows)
+        return binding
+
+
+class Binding:
+    """A program with memory of its own, for one thread. `feed` it rows, `run` it, read `outputs`."""
+
+    def __init__(self, program: Program, grid: Grid, lengths: Sequence[int], allocate: Allocate) -> None:
+        self.grid, self.layout, self._places = grid, program.layout, program.rows | program.stored
+        self.like = SIXTEEN if self.layout is LANES else ONE_TRACE
+        self.scalars = np.array(list(program.scalars.values()), float)
+        self.table = np.zeros(len(program.rows) + len(program.stored), np.int64)
+        self._held: dict[int, np.ndarray] = {}
+        self._jobs: list[object] = []
+        for leaf in program.timing:
+            self.feed([_timing(leaf, grid)], program.rows[leaf])
+
+        needs: dict[Expr, Range] = {}
+        for output, length in zip(program.outputs, lengths):
+            _widen(needs, output, (0, length))
+        steps, spare, places = [], 1, self._places
+        room = 0 if self.layout is LANES else EIGHT
+        for step in reversed(program.steps):
+            writes = step.writes if isinstance(step, Layer) else [step]
+            ranges = [needs[expr] for expr in writes if expr in needs] or [(0, 0)]
+            start, stop = min(low for low, _ in ranges), max(high for _, high in ranges)
+            rows = allocate(self.layout, len(writes), stop + room)
+            self.feed(rows[:, : max(stop, room)], program.stored[writes[0]])
+            if start >= stop:
+                continue
+            if isinstance(step, Layer):
+                steps.append([scans.KERNEL, start, stop, 0, step.kernel.address, 0, 0, 0, 0, 0])
+                for expr in step.reads:
+                    _widen(needs, expr, (start, stop))
+                continue
+            reach = _reach(step, grid, start, stop)
+            for arg in step.args:
+                _widen(needs, arg, reach)
+            out, left, right = program.stored[step], places[step.args[0]], places[step.args[-1]]
+            if step.op == "blend":
+                from stlc.runtime.metric_scan import Job
+
+                self._jobs.append(job := Job(self.layout, step, grid, places, start, stop))
+                steps.append([scans.KERNEL, job.address, 0, 0, job.kernel, 0, 0, 0, 0, 0])
+            elif self.layout is not LANES and step.op in ("lowest", "highest"):
+                kind, *window = _slide(step, grid)
+                steps.append([kind, start, stop, out, left, *window, *reach])
+            else:
+                kind = scans.KINDS.index(step.op)
+                steps.append([kind, start, stop, out, left, right, *_window(step, grid)])
+            if steps[-1][0] != scans.SLIDE:
+                spare = max(spare, len(step.args) * (reach[1] - reach[0]))
+
+        self.outputs = [self._held[program.stored[output]] for output in program.outputs]
+        self._results = [program.stored[output] for output in program.outputs]
+        self._steps = np.array(steps[::-1], np.int64)
+        self._spare = allocate(self.layout, 1, spare)
+        arrays = [array.ctypes.data for array in (self._steps, self.table, self.scalars, self._spare)]
+        stamps = 0 if grid.stamps is None else grid.stamps.ctypes.data
+        self._header = np.array([*arrays, len(steps), grid.size, stamps], np.int64)
+        self.address: int = self._header.ctypes.data  # what `scans.run_steps` takes
+
+    def feed(self, rows: Rows, first: int = 0) -> None:
+        """Point the table at contiguous rows, from the program's `reads` on through its `shared`."""
+        for index, row in enumerate(rows, first):
+            if self.layout is not LANES and len(row) < self.layout.width:
+                row = np.resize(row, self.layout.width)
+            self._held[index], self.table[index] = row, row.ctypes.data
+
+    def run(self) -> list[np.ndarray]:
+        scans.run(self.like, self.address, 1, 0, 0)
+        return self.outputs
+
+    def run_batch(self, rows: Sequence[np.ndarray], traces: int) -> np.ndarray:
+        """The first sample of each output for each trace. A 2-D row holds a batch; a 1-D one is shared."""
+        moves, usual = np.zeros_like(self.table), self.table.copy()
+        if self.grid.size < EIGHT:
+            rows = [np.concatenate([row, np.zeros((*row.shape[:-1], EIGHT))], -1) for row in rows]
+        results = np.empty((len(self._results), traces + 2 * EIGHT))
+        for index, row in enumerate(rows):
+            self.table[index], moves[index] = row.ctypes.data, row.strides[0] * (row.ndim - 1)
+        for index, result in zip(self._results, results):
+            self.table[index], moves[index] = result.ctypes.data, result.itemsize
+        scans.run(self.like, self.address, traces, moves.ctypes.data, len(moves))
+        self.table[:] = usual
+        return results[:, :traces]
+
+    def row(self, expr: Expr) -> np.ndarray | None:
+        """What was read or stored for a node, if anything. It is right where the outputs needed it."""
+        return self._held.get(self._places.get(expr, -1))
+
+
+def _timing(leaf: Expr, grid: Grid) -> np.ndarray:
+    if leaf is TIME:
+        return grid.times
+    return (np.arange(grid.size) < grid.stride if leaf is FIRST else grid.unknown(leaf.data)).astype(float)
+
+
+def _reach(scan: Expr, grid: Grid, start: int, stop: int) -> Range:
+    """The samples that a scan reads."""
+    if scan.op == "prev":
+        return max(start - grid.stride, 0), stop
+    if scan.op == "blend" and len(scan.args) == 2:  # its `until` keeps the left side from now on
+        return grid.reach(Window(0, scan.data.end, scan.data.past), start, stop)
+    return (0, grid.size) if scan.data is None else grid.reach(scan.data, start, stop)
+
+
+def _window(scan: Expr, grid: Grid) -> list[int]:
+    """The last four columns of its step."""
+    if scan.data is None:
+        return [grid.stride, 0, 0, 0]
+    return [*grid.offsets(scan.data), grid.table(scan.data), scan.data.past]
+
+
+def _slide(scan: Expr, grid: Grid) -> list[int]:
+    """A slide's kind, its sign, and its window as it looks forwards."""
+    window, sign = scan.data, 1 if scan.op == "lowest" else -1
+    if grid.counts(window):
+        near, far = grid.offsets(window)
+        return [scans.SLIDE, sign, *((1 - far, 1 - near) if window.past else (near, far))]
+    return [scans.SLIDE_BY_TIME, sign, *np.array(grid.delays(window)).view(np.int64).tolist()]
+
+
+def _widen(needs: dict[Expr, Range], expr: Expr, wanted: Range) -> None:
+    if wanted[0] < wanted[1]:
+        low, high = needs.get(expr, wanted)
+        needs[expr] = min(low, wanted[0]), max(high, wanted[1])

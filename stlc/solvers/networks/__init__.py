@@ -1,0 +1,1 @@
+"""Guidance networks for PI², and their training."""

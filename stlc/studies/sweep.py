@@ -1,0 +1,217 @@
+"""Solving a mission over seeds and a grid of param values, with each finished run kept for resuming."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from operator import index
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from stlc._util.files import to_json, to_npz, to_picture, write_whole
+from stlc.errors import Source, StlcError
+from stlc.frontend import compile_problem
+from stlc.frontend.analysis import constant
+from stlc.ir.problem import Problem, Variable
+from stlc.report.sweep import describe, plot
+from stlc.solution import identity, opened, to_csv
+from stlc.solvers import with_method
+from stlc.studies.workers import Job, Outcome, locally, on_cluster
+
+if TYPE_CHECKING:
+    import polars
+    from matplotlib.figure import Figure
+
+FORMAT = 1
+MOST_RUNS = 100_000
+Signals = Callable[[Problem], np.ndarray | None]
+
+
+@dataclass(eq=False)
+class Sweep:
+    """`result` is what `stlc sweep --json` prints. Runs are in the grid's order, then by seed."""
+
+    result: dict[str, Any]
+    curves: list[np.ndarray]  # each run's `Solution.curve`
+    trajectories: list[dict[str, np.ndarray]]  # each run's `Solution.trajectory`; empty after an error
+
+    def __repr__(self) -> str:
+        satisfied = sum(run["status"] == "satisfied" for run in self.runs)
+        return f"<Sweep, {satisfied} of {self.result['planned']} runs satisfied>"
+
+    @property
+    def runs(self) -> list[dict[str, Any]]:
+        """Each is a solve's result. One that raised an error has the status `error`, and says why."""
+        return self.result["runs"]
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """A flat row for each run, as any data frame takes them."""
+        tasks = dict.fromkeys(name for run in self.runs for name in run["tasks"])
+        return [_row(run, self.result["over"], tasks) for run in self.runs]
+
+    def frame(self) -> polars.DataFrame:
+        import polars
+
+        return polars.DataFrame(self.rows, infer_schema_length=None)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
+        """Medians and percentile bands of cost and robustness, by param and as the runs went on."""
+        figure = plot(self.result, self.curves)
+        if path is not None:
+            figure.savefig(path, dpi=130)
+        return figure
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write `sweep.json`, `runs.csv` and `sweep.png`."""
+        paths = {"result": "sweep.json", "table": "runs.csv", "plot": "sweep.png"}
+        files = {name: Path(folder, path) for name, path in paths.items()}
+        self.result["files"] = {name: str(path) for name, path in files.items()}
+        write_whole({files["result"]: to_json(self.result) + "\n", files["table"]: self.frame().write_csv()})
+        write_whole({files["plot"]: to_picture(self.plot(), "png", dpi=130)})
+
+
+def sweep(
+    source: Source,
+    over: Mapping[str, Any],
+    signals: Signals,
+    *,
+    workers: int,
+    seeds: int | Iterable[int] = 1,
+    params: Mapping[str, Any] | None = None,
+    method: str | None = None,
+    time_limit: float | None = None,
+    first: bool = False,
+    cluster: Any = None,
+    out: str | os.PathLike[str] | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Sweep:
+    """Ctrl-C or a lost scheduler ends it early, with the runs that have finished."""
+    if workers < 1 or (time_limit is not None and not time_limit > 0):
+        raise StlcError("`workers` and `time_limit` must be above zero")
+    axes = {name: _values(name, values) for name, values in over.items()}
+    seeds = _seeds(seeds, math.prod(map(len, axes.values())))
+    names: dict[Job, str] = {}
+    for problem, values in _grid(source, axes, params or {}):
+        options = {"time_limit": time_limit, "first": first, "signals": signals(problem)}
+        chosen = with_method(problem, method).settings.method
+        digest = _digest(problem, chosen, options)
+        names |= {Job(source, values, chosen, seed, options): f"{digest}-{seed}" for seed in seeds}
+
+    tell, folder = progress or (lambda _: None), None if out is None else Path(out, "runs")
+    done: dict[Job, Outcome] = {}
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+        done = {job: kept for job, name in names.items() if (kept := _recall(folder / name))}
+    if resumed := len(done):
+        tell(f"resuming: {resumed} of {len(names)} runs are done")
+    stopped = None
+    if jobs := [job for job in names if job not in done]:
+        running = locally(jobs, workers) if cluster is None else on_cluster(jobs, cluster, tell)
+        try:
+            for job, outcome in running:
+                if folder and outcome.trajectory:
+                    _keep(folder / names[job], outcome)
+                done[job] = outcome
+                tell(f"[{len(done)}/{len(names)}] {describe(outcome.result, axes)}")
+        except KeyboardInterrupt:
+            pass
+        except StlcError as error:
+            if len(done) == resumed:
+                raise
+            stopped = str(error)
+        finally:
+            running.close()
+
+    outcomes = [done[job] for job in names if job in done]
+    result = {"format": FORMAT, "mission": identity(problem)["mission"], "over": axes, "seeds": seeds}
+    result |= {"planned": len(names), "resumed": resumed, "interrupted": len(done) < len(names)}
+    result |= {"error": stopped, "files": {}, "runs": [outcome.result for outcome in outcomes]}
+    swept = Sweep(result, [each.curve for each in outcomes], [each.trajectory for each in outcomes])
+    if out is not None and outcomes:
+        swept.save(out)
+    return swept
+
+
+def _values(name: str, given: Any) -> list[Any]:
+    """A param's values, each once. A text lists them as `--over` does."""
+    values = constant(f"[{given}]" if isinstance(given, str) else given, f"the sweep over `{name}`")
+    if not values.ndim or not values.size:
+        raise StlcError(f"the sweep over `{name}` needs a list of values")
+    return list({repr(value): value for value in values.tolist()}.values())
+
+
+def _seeds(given: int | Iterable[int], points: int) -> list[int]:
+    try:
+        listed = given if isinstance(given, Iterable) else range(given)
+        seeds = list(dict.fromkeys(map(index, itertools.islice(listed, MOST_RUNS + 1))))
+    except TypeError:
+        seeds = []
+    if not seeds or min(seeds) < 0:
+        raise StlcError("`seeds` must be a count above zero, or a list of seeds that are not negative")
+    if len(seeds) * points > MOST_RUNS:
+        raise StlcError(f"a sweep takes at most {MOST_RUNS:,} runs: use fewer seeds or values")
+    return seeds
+
+
+def _grid(
+    source: Source, axes: dict[str, list[Any]], fixed: Mapping[str, Any]
+) -> Iterable[tuple[Problem, dict[str, Any]]]:
+    """Each combination's problem and params. A wrong value is refused here, before any run."""
+    if both := axes.keys() & fixed.keys():
+        raise StlcError(f"the param `{min(both)}` is both swept and set")
+    for point in itertools.product(*axes.values()):
+        given = {**fixed, **dict(zip(axes, point))}
+        problem = compile_problem(source, given)
+        yield problem, {name: value for name, value in identity(problem)["params"].items() if name in given}
+
+
+def _digest(problem: Problem, method: str, options: dict[str, Any]) -> str:
+    """Of all that decides a plan but its seed. A stored run is used again only under the same name."""
+    facts = [FORMAT, version("stlc"), identity(problem), method, options]
+    return hashlib.sha256(to_json(facts).encode()).hexdigest()[:16]
+
+
+def _keep(stem: Path, outcome: Outcome) -> None:
+    table = stem.with_suffix(".csv")
+    outcome.result["files"] = {"trajectory": str(table)}
+    arrays: dict[str, Any] = {"result": to_json(outcome.result), "curve": outcome.curve}
+    arrays |= {f"trajectory.{name}": values for name, values in outcome.trajectory.items()}
+    write_whole({table: to_csv(outcome.trajectory), stem.with_suffix(".npz"): to_npz(arrays, FORMAT)})
+
+
+def _recall(stem: Path) -> Outcome | None:
+    """A run that is missing or damaged is solved again."""
+    table = stem.with_suffix(".csv")
+    if table.exists():
+        with suppress(StlcError), opened(stem.with_suffix(".npz")) as (arrays, _):
+            result = json.loads(str(arrays["result"])) | {"files": {"trajectory": str(table)}}
+            trajectory = {key.partition(".")[2]: values for key, values in arrays.items() if "." in key}
+            return Outcome(result, arrays["curve"], trajectory)
+    return None
+
+
+def _row(run: dict[str, Any], swept: Iterable[str], tasks: Iterable[str]) -> dict[str, Any]:
+    def number(value: Any) -> float | None:
+        return None if value is None else float(value)
+
+    row: dict[str, Any] = {}
+    for name in swept:
+        value = np.array(run["params"][name], float)
+        row |= zip(Variable(f"params.{name}", value.shape, 0).labels, value.ravel().tolist())
+    row |= {"seed": run["seed"], "status": run["status"]}
+    row |= {name: number(run[name]) for name in ("cost", "robustness")}
+    row |= {f"tasks.{name}": number(run["tasks"].get(name)) for name in tasks}
+    row |= {f"seconds.{name}": run["seconds"].get(name) for name in ("compile", "solve", "first_satisfying")}
+    row |= {name: run.get(name) for name in ("rollouts", "error")}
+    table = run["files"].get("trajectory")
+    return row | {"trajectory": table and f"runs/{Path(table).name}"}

@@ -1,0 +1,145 @@
+"""Solving many jobs at once, in local processes or on a Dask cluster."""
+
+import json
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from queue import Empty, SimpleQueue
+from threading import Event, get_ident
+from typing import Any
+
+import numpy as np
+
+from stlc._util.files import to_json
+from stlc._util.processes import Child
+from stlc.errors import Source, StlcError, missing_extra
+from stlc.frontend import compile_problem
+from stlc.ir.problem import Problem
+
+CONNECTING = 10  # seconds to wait for a scheduler
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """All that one solve needs, so that a worker reads no file."""
+
+    source: Source
+    params: dict[str, Any]
+    method: str
+    seed: int
+    options: dict[str, Any]  # of its `Run`
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    result: dict[str, Any]  # as `solve --json` prints it
+    curve: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
+    trajectory: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+Outcomes = Generator[tuple[Job, Outcome], None, None]
+
+
+def solve(job: Job) -> Outcome:
+    from stlc import compiler
+    from stlc.solution import Solution
+
+    began = time.perf_counter()
+    try:
+        signals = np.asarray(job.options.get("signals", ()), float).tobytes()
+        problem, store = _prepared(job.source, json.dumps(job.params), job.method, signals, get_ident())
+        run = compiler.solve(problem, method=job.method, seed=job.seed, threads=1, store=store, **job.options)
+        if run.interrupted:
+            raise StlcError("its worker was interrupted")
+        solution = Solution.of(run, began)
+    except Exception as error:
+        _prepared.cache_clear()
+        return failure(job, error)
+    return Outcome(json.loads(to_json(solution.result)), solution.curve, solution.trajectory)
+
+
+@lru_cache(maxsize=4)
+def _prepared(source: Source, params: str, method: str, signals: bytes, thread: int) -> tuple[Problem, dict]:
+    """A problem and its compiled parts, which serve one thread, and hold scales taken from the signals."""
+    return compile_problem(source, json.loads(params)), {}
+
+
+def failure(job: Job, error: BaseException) -> Outcome:
+    reason = str(error) if isinstance(error, StlcError) else f"{type(error).__name__}: {error}"
+    unknown: dict[str, Any] = {"robustness": None, "cost": None, "tasks": {}, "seconds": {}, "files": {}}
+    given = {"method": job.method, "seed": job.seed, "params": json.loads(to_json(job.params))}
+    return Outcome({"format": 1, "status": "error", "error": f"failed: {reason}", **unknown, **given})
+
+
+def locally(jobs: Sequence[Job], count: int) -> Outcomes:
+    """Each job's outcome, as it ends."""
+    idle: SimpleQueue[Child] = SimpleQueue()
+    over, threads = Event(), ThreadPoolExecutor(count)
+
+    def dispatch(job: Job) -> tuple[Job, Outcome]:
+        worker = idle.get()
+        try:
+            with suppress(ChildProcessError):  # the job may not be what killed the process
+                return job, worker(job)
+            return job, worker(job)
+        except ChildProcessError as status:
+            return job, failure(job, StlcError(f"its worker died twice, with status {status}"))
+        finally:
+            idle.put(worker)
+
+    with ExitStack() as stack:
+        for _ in jobs[:count]:
+            idle.put(worker := Child(solve, over.is_set, start_new_session=True))
+            stack.callback(worker.close)
+        stack.callback(threads.shutdown, cancel_futures=True)
+        stack.callback(over.set)
+        for future in as_completed([threads.submit(dispatch, job) for job in jobs]):
+            yield future.result()
+
+
+def on_cluster(jobs: Sequence[Job], cluster: Any, tell: Callable[[str], None]) -> Outcomes:
+    """The same on Dask, which gives a lost worker's jobs to another. `cluster` is as `Client` takes it."""
+    try:
+        import distributed
+    except ImportError:
+        raise missing_extra("a cluster needs Dask", "cluster") from None
+    try:
+        client = distributed.Client(cluster, timeout=CONNECTING, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise StlcError(f"cannot reach a Dask scheduler at {cluster}: {error}") from error
+    with client:
+        rounds = [list(jobs)]
+        for batch in rounds:
+            futures = dict(zip(client.map(solve, batch, pure=False), batch))
+            for future in _as_they_end(list(futures), client, tell):
+                try:
+                    outcome = future.result()
+                except CancelledError as error:
+                    raise StlcError(f"the Dask scheduler at {cluster} was lost") from error
+                except Exception as error:
+                    # Dask blames every job that a dead worker held, so each gets a turn on its own.
+                    if isinstance(error, distributed.KilledWorker) and batch is rounds[0]:
+                        rounds.append([futures[future]])
+                        continue
+                    outcome = failure(futures[future], error)
+                yield futures[future], outcome
+
+
+def _as_they_end(futures: list[Any], client: Any, tell: Callable[[str], None]) -> Iterator[Any]:
+    """A cluster may grow, so one with no workers is waited for, but not in silence."""
+    ended: SimpleQueue[Any] = SimpleQueue()
+    for future in futures:
+        future.add_done_callback(ended.put)
+    left, told = len(futures), False
+    while left:
+        try:
+            yield ended.get(timeout=2)
+            left, told = left - 1, False
+        except Empty:
+            with suppress(OSError):
+                if not told and client.status == "running" and not client.nthreads():
+                    tell("the scheduler has no workers: waiting for one")
+                    told = True

@@ -1,0 +1,1 @@
+"""Files, arrays and data frames to a `Trace`."""
