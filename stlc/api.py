@@ -254,9 +254,9 @@ def _signals(problem: Problem, data: Any) -> np.ndarray | None:
     if data is None:
         signal, advice = problem.signals[0], "give a trace with `--data`"
         raise problem.error("no-data", f"`{signal.name}` needs values", signal.span, advice)
-    from stlc.traces.reading import held_signals
+    from stlc.traces.forecast import read_forecast
 
-    return held_signals(problem, data)
+    return read_forecast(problem, data).at(problem.times)
 
 
 def _guide(guide: GuideNetwork | PathLike) -> GuideNetwork:

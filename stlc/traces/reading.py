@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -91,45 +90,6 @@ def read_trace(
         raise StlcError(f"{name}: the arrays hold batches of different sizes")
     notes = list(_doubts(problem, trace, codes, time_unit))
     return replace(trace, name=name, fields=wanted, texts=list(codes), notes=notes)
-
-
-def held_signals(problem: Problem, source: Any) -> np.ndarray:
-    """Each signal at each of a mission's samples, every value held until the next."""
-    trace = read_trace(problem, source, problem.w)
-    if trace.batch is not None:
-        raise StlcError(f"{trace.name}: the data must be one trace, not a batch")
-    slack = min(trace.grid.slack(problem.steps * problem.dt), problem.dt / 100)
-    latest = np.searchsorted(trace.times, problem.times + slack, "right") - 1
-    _check_span(trace, problem.times[-1])
-    rows = np.array([trace.rows[leaf] for leaf in problem.w]).reshape(-1, len(trace.times))
-    values = np.ascontiguousarray(rows[:, latest])
-    for index, sample in np.argwhere(~np.isfinite(values))[:1]:
-        field = trace.fields[problem.w[index]]
-        advice = "" if field.signal.hold else f", or declare `signal {field.signal.name} hold`"
-        raise StlcError(
-            f"{trace.name}, column {quoted(field.column)}: no finite value at time "
-            f"{trace.clock.logged(latest[sample])}; fill it in{advice}"
-        )
-    sample = np.searchsorted(problem.times, trace.times[: latest[-1] + 1] + slack, "right") - 1
-    for row in np.flatnonzero((rows[:, : len(sample)] != values[:, sample]).any(axis=0))[:1]:
-        change = f"{trace.name}: a value changes between samples, at time {trace.clock.logged(row)}"
-        warnings.warn(f"{change}, but a plan sees only those at the samples: use a finer step", stacklevel=2)
-    return values
-
-
-def _check_span(data: Trace, horizon: float) -> None:
-    """Data in another unit of time than the mission's would be read without any fault."""
-    times, dated = data.times, data.clock.form != "numbers"
-    if len(times) < 2:
-        return
-    advice = f"{'dates count in seconds, so ' * dated}give the time as numbers, in the mission's own unit"
-    span = f"{data.name}: its rows span {times[-1]:g}, and the horizon is {horizon:g}"
-    if dated and times[1] > horizon:
-        raise StlcError(f"{span}, which ends before the second row: {advice}")
-    if times[-1] > 50 * horizon:
-        warnings.warn(f"{span}; if that is not meant, {advice}", stacklevel=2)
-    elif times[-1] + 2 * np.diff(times).max() < horizon:
-        warnings.warn(f"{span}, so the last row is held from there on", stacklevel=2)
 
 
 def _read(

@@ -4,7 +4,6 @@ import csv
 import io
 import os
 import threading
-import warnings
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -15,7 +14,7 @@ import pytest
 
 import stlc
 from stlc.traces.history import read_history
-from stlc.traces.reading import held_signals, read_trace
+from stlc.traces.reading import read_trace
 
 X = stlc.parse("signal x task x > 0").problem
 MIXED = stlc.parse('signal x signal on signal m task x > 0 and on and m == "é"').problem
@@ -114,19 +113,6 @@ def test_errors_name_the_cause_and_place(content, message, log):
 )
 def test_other_spellings_of_a_date_read_the_same(first, second, log):
     assert read_trace(X, log(f"time;x\n{first};1\n{second};2\n")).times.tolist() == [0, 90]
-
-
-def test_data_in_another_unit_of_time_does_not_pass_in_silence():
-    problem = stlc.parse("horizon 24 step 1 signal x task always x > 0").problem
-    hours = np.datetime64("2025-03-01T00") + np.arange(25)
-    with pytest.raises(stlc.StlcError, match="dates count in seconds"):
-        held_signals(problem, {"t": hours, "x": np.arange(25)})
-    doubts = {"own unit": np.arange(25) * 3600, "row is held": np.arange(7), "time 0.5": np.arange(49) / 2}
-    for warning, stamps in doubts.items():
-        with pytest.warns(UserWarning, match=warning):
-            held_signals(problem, {"t": stamps, "x": stamps})
-    with warnings.catch_warnings(action="error"):
-        assert held_signals(problem, {"t": np.arange(24), "x": np.arange(24)})[0, -2:].tolist() == [23, 23]
 
 
 def test_a_whole_number_that_pandas_made_a_float_is_still_its_text():
@@ -278,16 +264,6 @@ def test_merged_batches_must_be_of_one_size():
     topics = [{"t": [0, 1], "x": np.ones((500, 2))}, {"t": [0, 1], "y": np.zeros((3, 2))}]
     with pytest.raises(stlc.StlcError, match="batches of different sizes"):
         stlc.parse("signal x signal y task x > y").robustness(topics, merge=True)
-
-
-def test_data_for_solve_is_held_until_the_next_value(log):
-    problem = stlc.parse(
-        "horizon 0.5 step 0.1 signal w state x = 0 input u dynamics { x' = u + w } task x > 0"
-    ).problem
-    with pytest.warns(UserWarning, match="between samples, at time 7.15"):
-        assert held_signals(problem, log("t,w\n7,1\n7.15,2\n7.3,3\n")).tolist() == [[1, 1, 2, 3, 3, 3]]
-    with pytest.raises(stlc.StlcError, match="column `w`: no finite value at time 0.2.*`signal w hold`"):
-        held_signals(problem, log("t,w\n0,1\n0.2,\n"))
 
 
 def random_log(rng):
