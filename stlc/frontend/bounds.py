@@ -4,10 +4,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from stlc.errors import Span
-from stlc.ir.expr import Expr, walk
+from stlc.ir.enclosure import ANYTHING, Enclosure
+from stlc.ir.expr import Expr, const
 from stlc.ir.formula import (
     Always,
     And,
@@ -21,13 +20,6 @@ from stlc.ir.formula import (
     Window,
     conjuncts,
 )
-from stlc.ir.operators import OPERATORS
-
-Interval = tuple[float, float]
-ANYTHING = (-math.inf, math.inf)
-# Operators whose extremes lie at the corners of their arguments' intervals.
-_MONOTONE = ("add", "sub", "mul", "neg", "min", "max", "exp", "tanh", "atan", "floor", "sign")
-_RANGES = {"sin": (-1.0, 1.0), "cos": (-1.0, 1.0), "sqrt": (0.0, math.inf), "atan2": (-math.pi, math.pi)}
 
 
 @dataclass(frozen=True, order=True)
@@ -53,17 +45,14 @@ class Bounds:
     """
 
     def __init__(self, known: Mapping[Expr, float], elsewhere: "Bounds | None" = None) -> None:
-        self._intervals = {variable: (value, value) for variable, value in known.items()}
+        boxes = {variable: (const(value), const(value)) for variable, value in known.items()}
+        self._enclosure = Enclosure(boxes, otherwise=ANYTHING)
         self._ceilings: dict[Formula, Ceiling] = {}
         self._elsewhere = elsewhere or self
 
-    def interval(self, root: Expr) -> Interval:
-        with np.errstate(all="ignore"):
-            for expr in walk([root], self._intervals.__contains__):
-                if expr not in self._intervals:
-                    low, high = _apply(expr, [self._intervals[arg] for arg in expr.args])
-                    self._intervals[expr] = (float(low), float(high)) if low <= high else ANYTHING
-        return self._intervals[root]
+    def interval(self, root: Expr) -> tuple[float, float]:
+        low, high = (end.data for end in self._enclosure.of(root))
+        return (low, high) if low <= high else (-math.inf, math.inf)
 
     def ceiling(self, formula: Formula) -> Ceiling:
         if formula not in self._ceilings:
@@ -118,24 +107,3 @@ class Bounds:
             offset += sum(factor * low for _, factor, low, high in terms if low == high)
             expr, sign = varying[0]
         return expr, sign, offset
-
-
-def _apply(expr: Expr, args: list[Interval]) -> Interval:
-    if expr.op == "const":
-        return expr.data, expr.data
-    if expr.op not in OPERATORS:
-        return ANYTHING
-    function = OPERATORS[expr.op].value
-    if all(low == high for low, high in args):
-        value = function(*(np.float64(low) for low, _ in args))
-        return value, value
-    low, high = args[0]
-    if expr.op == "abs" or (expr.op == "mul" and expr.args[0] is expr.args[1]):
-        least, most = max(low, -high, 0), max(-low, high)
-        return (least, most) if expr.op == "abs" else (least * least, most * most)
-    if expr.op == "select":
-        return min(args[2][0], args[3][0]), max(args[2][1], args[3][1])
-    if expr.op in _MONOTONE or (expr.op == "div" and args[1][0] * args[1][1] > 0):
-        corners = function(*np.ix_(*args))
-        return corners.min(), corners.max()
-    return _RANGES.get(expr.op, ANYTHING)

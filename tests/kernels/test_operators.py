@@ -5,6 +5,7 @@ from stlc.codegen.emit import KEY, LANES, SCALAR, SERIES
 from stlc.codegen.float32 import from_origin, normals
 from stlc.codegen.native import addresses, build, empty
 from stlc.ir.calculus import gradient
+from stlc.ir.enclosure import Enclosure
 from stlc.ir.expr import ZERO, apply, evaluate, var, variables
 from stlc.ir.operators import OPERATORS
 
@@ -50,6 +51,31 @@ def test_derivatives_match_finite_differences(name):
         nudge = 1e-6 * np.eye(len(leaves))[:, [axis]]
         above, under = (evaluate([output], dict(zip(leaves, point + side * nudge)))[0] for side in (1, -1))
         np.testing.assert_allclose(slope, (above - under) / 2e-6, rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize("name", sorted(OPERATORS.keys() - {"exp2", "exponent", "frozen"}))
+def test_intervals_hold_every_value_and_every_rate_along_a_line(name):
+    arity, rng = OPERATORS[name].arity, np.random.default_rng(2)
+    leaves, lows, highs, speeds = (variables(kind, arity) for kind in ("state", "low", "high", "speed"))
+    start = rng.normal(size=(arity, 4000)) * rng.choice([0.5, 4], 4000)
+    travel = rng.normal(size=start.shape) * rng.choice([0, 1e-3, 0.3, 5], start.shape)
+    start[-1, ::3] = np.round(start[-1, ::3])
+    given = dict(zip(lows + highs, [*np.minimum(start, start + travel), *np.maximum(start, start + travel)]))
+    given |= zip(speeds, travel)
+    output, enclosure = apply(name, *leaves), Enclosure(dict(zip(leaves, zip(lows, highs))))
+    (rate,) = enclosure.rates([output], {leaf: (speed, speed) for leaf, speed in zip(leaves, speeds)})
+    low, high, slowest, fastest = evaluate([*enclosure.of(output), *rate], given)
+
+    points = start[:, None] + np.linspace(0, 1, 41)[:, None] * travel[:, None]
+    (values,) = evaluate([output], dict(zip(leaves, points)))
+    slack = 1e-9 * (1 + np.abs(values))
+    with np.errstate(invalid="ignore"):
+        assert not ((values < low - slack) | (values > high + slack)).any()
+        changes, slack = np.diff(values, axis=0) * 40, 100 * slack[1:]
+        assert not ((changes < slowest - slack) | (changes > fastest + slack)).any()
+        short = (np.abs(travel).max(axis=0) < 0.01) & np.isfinite(values).all(axis=0)
+        assert np.nanmedian((high - low)[short]) < 0.01
+        assert np.nanmedian(np.broadcast_to(fastest - slowest, short.shape)[short]) < 1e-3
 
 
 def test_slopes_stay_finite_at_a_norm_s_corner_and_in_a_branch_not_taken():
