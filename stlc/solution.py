@@ -219,10 +219,13 @@ def _cell(value: float | str) -> str:
 
 def _reasons(run: Run) -> list[str]:
     reasons = [run.proof] if run.proof else []
-    with run.interruptible(), uninterrupted():
+    with run.interruptible():
         from stlc.planning.diagnosis import shortfalls
 
-        reasons += shortfalls(run)
+        if not run.interrupted:  # explaining takes kernels of its own, which would have to be waited for
+            reasons += shortfalls(run)
+    if run.interrupted:
+        reasons.append("it was interrupted before a plan was confirmed")
     return reasons
 
 

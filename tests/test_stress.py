@@ -136,9 +136,10 @@ def test_ctrl_c_at_any_stage_keeps_the_plan(place, mission, tmp_path, monkeypatc
 
 
 def test_ctrl_c_while_a_failure_is_explained_keeps_the_attempt(monkeypatch):
-    monkeypatch.setattr("stlc.planning.diagnosis.shortfalls", lambda run: press_ctrl_c() or ["why"])
+    monkeypatch.setattr("stlc.planning.diagnosis.shortfalls", lambda run: press_ctrl_c())
     solution = stlc.parse(MISSION).solve(params={"goal": 9}, time_limit=0.05)
-    assert solution.result["interrupted"] and "why" in solution.result["reasons"]
+    assert solution.result["interrupted"] and solution.unmet
+    assert "interrupted" in solution.result["reasons"][-1]
 
 
 def test_a_failed_run_goes_beside_a_confirmed_plan(solved, mission, tmp_path, quick_report):
@@ -217,17 +218,17 @@ def test_a_link_or_a_pipe_is_written_through(tmp_path):
 
 def test_a_damaged_or_swapped_cache_entry_is_never_used(tmp_path, monkeypatch):
     monkeypatch.setenv("STLC_CACHE", str(tmp_path))
-    cache.keep("kind", "other", b"wrong")
+    cache.keep("kernels", "other", b"wrong")
     (other,) = tmp_path.glob("*/*")
-    cache.keep("kind", "key", b"code")
+    cache.keep("kernels", "key", b"code")
     (entry,) = set(tmp_path.glob("*/*")) - {other}
-    assert cache.recall("kind", "key") == b"code"
+    assert cache.recall("kernels", "key") == b"code"
     for damaged in (b"", entry.read_bytes()[:-1], entry.read_bytes()[:-1] + b"?", other.read_bytes()):
         entry.write_bytes(damaged)
-        assert cache.recall("kind", "key") is None
+        assert cache.recall("kernels", "key") is None
     monkeypatch.setenv("STLC_CACHE", str(entry / "cannot be written"))
-    cache.keep("kind", "key", b"code")
-    assert cache.recall("kind", "key") is None
+    cache.keep("kernels", "key", b"code")
+    assert cache.recall("kernels", "key") is None
 
 
 def test_processes_share_a_cache_and_survive_its_damage(shell, tmp_path):

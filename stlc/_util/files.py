@@ -25,7 +25,7 @@ def write_whole(files: Mapping[Path, bytes | str]) -> None:
             draft = path
             if path.is_file() or not path.exists():  # a pipe or a device cannot be replaced
                 path.parent.mkdir(parents=True, exist_ok=True)
-                draft = drafts[path] = _behind(path).with_name(_draft(path.name, secrets.token_hex(4)))
+                draft = drafts[path] = _behind(path).with_name(draft_name(path.name, secrets.token_hex(4)))
             if mode := path.is_file() and path.stat().st_mode:
                 draft.touch(mode | 0o600)  # a private file's successor is private from the start
             draft.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -49,11 +49,11 @@ def write_whole(files: Mapping[Path, bytes | str]) -> None:
 
 def clear_drafts(folder: Path, names: Iterable[str]) -> None:
     """Remove what a killed writer of these files left. Only for a folder that is `locked`."""
-    for draft in [draft for name in names for draft in folder.glob(_draft(name, "*"))]:
+    for draft in [draft for name in names for draft in folder.glob(draft_name(name, "*"))]:
         draft.unlink(missing_ok=True)
 
 
-def _draft(name: str, token: str) -> str:
+def draft_name(name: str, token: str) -> str:
     return f".{name[:50]}.{token}.part"
 
 

@@ -21,17 +21,22 @@ def on_interrupt(act: Callable[[], None]) -> Iterator[None]:
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
-    """A Ctrl-C takes effect when the block ends, and a second one at once."""
+def uninterrupted() -> Iterator[Callable[[], None]]:
+    """A Ctrl-C takes effect when the block ends, and a second one at once.
+
+    The block is given a checkpoint: a function to call wherever it is safe to stop sooner.
+    """
     pressed = False
+
+    def checkpoint() -> None:
+        if pressed:
+            raise KeyboardInterrupt
 
     def remember() -> None:
         nonlocal pressed
-        if pressed:
-            raise KeyboardInterrupt
+        checkpoint()
         pressed = True
 
     with on_interrupt(remember):
-        yield
-    if pressed:
-        raise KeyboardInterrupt
+        yield checkpoint
+    checkpoint()

@@ -4,76 +4,71 @@
 for vectors of float32 lanes. So one function serves both the monitor and the search.
 """
 
-import hashlib
 import operator
-import pickle
-import sys
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from pathlib import Path
 from typing import Any
 
-import llvmlite
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import float64, int64, types
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.runtime import rtsys
-from numba.core.serialize import dumps
-from numba.core.sigutils import normalize_signature
+from numba.core import event
 from numba.extending import intrinsic, models, overload, register_model
 
-from stlc._util.cache import keep, recall
+from stlc._util.interrupts import uninterrupted
+from stlc.codegen.clock import start_clocks, stop_clocks
 from stlc.codegen.emit import LANES
+from stlc.codegen.jit_cache import cache_for
+from stlc.errors import StlcError
+
+if numba.config.DISABLE_JIT:
+    raise StlcError("NUMBA_DISABLE_JIT is set, but stlc's loops can run only as machine code: unset it")
 
 ONE_TRACE, SIXTEEN = np.float64(0), np.float32(0)
 WIDTH = LANES.width
 
 
-class _Cache(NullCache):
-    """numba's own would run a damaged file, and two processes that write to it can swap their entries."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.name = f"{function.__module__}.{function.__qualname__}"
-
-    def _key(self, signature: Any, codegen: Any) -> str:
-        return f"{_SOURCES} {self.name} {normalize_signature(signature)} {codegen.magic_tuple()}"
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # numba would first import all that it can compile, which takes longer than most commands.
-        rtsys.initialize(context)
-        stored = recall("functions", self._key(signature, context.codegen()))
-        return stored and CompileResult._rebuild(context, *pickle.loads(stored))
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        if not result.library.has_dynamic_globals:
-            keep("functions", self._key(signature, result.codegen), dumps(result._reduce()))
-
-
-def _sources() -> str:
-    """A function holds the code of its callees in other files, so its key covers every file with loops."""
-    digest = hashlib.sha256(f"{sys.version} {numba.__version__} {llvmlite.__version__}".encode())
-    here = Path(__file__)
-    for path in sorted(here.parents[1].rglob("*.py")):
-        source = path.read_bytes()
-        if path == here or f"from {__name__} import".encode() in source:
-            digest.update(source)
-    return digest.hexdigest()
-
-
-_SOURCES = _sources()  # at import: the files may change while a process lives
-
-
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile on first use, without the GIL, and cache the result.
-
-    The cache sees only files that import from this one, so a loop must take its constants from such a file.
-    """
-    dispatcher = numba.njit(function, nogil=True, error_model="numpy", **{"no_cfunc_wrapper": True} | options)
-    dispatcher._cache = _Cache(function)
+    """Compile on first use, to run without the GIL, and cache the result."""
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | options
+    dispatcher = numba.njit(function, **options)
+    dispatcher._cache = cache_for(function, options)
+    dispatcher.compile = partial(_interruptible_between_passes, dispatcher.compile)
     return dispatcher
+
+
+def _interruptible_between_passes(compile_loop: Callable[[Any], Any], signature: Any) -> Any:
+    """Elsewhere numba would swallow a `KeyboardInterrupt`, or be left half set up by it."""
+    with uninterrupted() as checkpoint, event.install_listener("numba:run_pass", _BeforeEachPass(checkpoint)):
+        return compile_loop(signature)
+
+
+class _BeforeEachPass(event.Listener):
+    """Calls a function before each pass of numba's compiler that this thread runs."""
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._function = function
+        self._thread = threading.current_thread()
+
+    def on_start(self, _: Any) -> None:
+        if threading.current_thread() is self._thread:
+            self._function()
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+class _OnTheCompileClock(event.Listener):
+    def on_start(self, _: Any) -> None:
+        start_clocks()
+
+    def on_end(self, _: Any) -> None:
+        stop_clocks()
+
+
+event.register("numba:compiler_lock", _OnTheCompileClock())
 
 
 # Helpers that only compiled code calls. They allocate nothing, so they skip reference counting.

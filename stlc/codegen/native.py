@@ -1,37 +1,50 @@
-"""Generated kernels as machine code: compiled by numba's LLVM, and kept in the user's cache."""
+"""Generated kernels, loaded into this process by LLVM's ORC JIT.
+
+**Whoever holds a raw `address` must keep its `Kernel` alive**: store the kernel beside the address, or take
+the address from `address_for(owner)`. Code is unloaded once no `Kernel` refers to it and `RECENT` other
+kernels have been asked for since, and a call to it then crashes the process.
+"""
 
 import ctypes
-import hashlib
-import os
 import threading
+import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import count
 from typing import Any
 
-import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
-from stlc._util.cache import keep, recall
+from stlc._util.interrupts import uninterrupted
+from stlc.codegen.clock import compiling
 from stlc.codegen.emit import LANES, Layout, emit
 from stlc.codegen.float32 import for_lanes
+from stlc.codegen.object_code import fingerprint, object_code, target, target_machine
 from stlc.ir.expr import Expr
 
 Signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-_LOCK = threading.Lock()
+
+# How many kernels stay loaded for reuse. A mission has about 20. Each takes two or three memory maps,
+# of which Linux allows a process 65,530.
+RECENT = 512
 
 
 @dataclass(frozen=True)
 class Kernel:
     """Compiled code calls `address`; Python calls the kernel itself."""
 
-    function: Callable[..., None]
+    function: Callable[..., None]  # keeps the code loaded, and its external symbols alive
     address: int
 
     def __call__(self, rows: np.ndarray, scalars: np.ndarray, start: int, stop: int) -> None:
         self.function(rows.ctypes.data, scalars.ctypes.data, start, stop)
+
+    def address_for(self, owner: object) -> int:
+        """The address, valid for as long as `owner` lives. An array can be an owner; a tuple cannot."""
+        weakref.finalize(owner, lambda _kernel: None, self)
+        return self.address
 
 
 def build(
@@ -57,10 +70,23 @@ def build_on(
     """A kernel over any rows of a table."""
     if layout is LANES:
         writes = dict(zip(writes, for_lanes(list(writes.values()), reads, shared)))
-    text = emit(layout, reads, shared, scalars, writes)
-    with _LOCK:
-        address = _load(text)
-    return Kernel(Signature(address), address)
+    return load(emit(layout, reads, shared, scalars, writes))
+
+
+def load(text: str, symbols: Mapping[str, np.ndarray | int] | None = None) -> Kernel:
+    """The function `@kernel` of a module of LLVM IR.
+
+    `symbols` resolves the module's external names, each to an array or to the address of a function.
+    They are resolved at each load, so the cached object code does not depend on them. The kernel keeps
+    the arrays alive. Any other name, such as `tanh`, is looked up in the process.
+    """
+    symbols = dict(symbols or {})
+    imports = {name: _address(symbol) for name, symbol in symbols.items()}
+    with compiling():
+        library = _library(text, imports)
+    function: Any = Signature(library.address)
+    function.kept_alive = library, symbols
+    return Kernel(function, library.address)
 
 
 def empty(layout: Layout, rows: int, samples: int) -> np.ndarray:
@@ -79,37 +105,46 @@ def addresses(*blocks: np.ndarray) -> np.ndarray:
     return np.array(rows, np.int64)
 
 
-_LOADED: dict[str, int] = {}
+def _address(symbol: np.ndarray | int) -> int:
+    return symbol.ctypes.data if isinstance(symbol, np.ndarray) else symbol
 
 
-def _load(text: str) -> int:
-    """The key is a hash of the code itself, so a stale kernel cannot run."""
-    name = "stlc_" + hashlib.sha256(f"{_target()}{llvmlite.__version__}{text}".encode()).hexdigest()
-    if name not in _LOADED:
-        machine, engine = _jit()
-        if not (code := recall("kernels", name)):
-            module = llvm.parse_assembly(text.replace("@kernel", f"@{name}"))
-            module.triple = machine.triple
-            keep("kernels", name, code := machine.emit_object(module))
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-        _LOADED[name] = engine.get_function_address(name)
-    return _LOADED[name]
+class _Library:
+    """One kernel's object code, linked into the process until this object is collected."""
+
+    def __init__(self, code: bytes, imports: Mapping[str, int]) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol("kernel")
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        # A JIT for each library: a shared one would keep 11 kB for every library that it has ever linked.
+        jit = llvm.create_lljit_compiler(target_machine(target()))
+        tracker = builder.link(jit, "library")
+        self.address: int = tracker["kernel"]
+        unload = weakref.finalize(self, _unload, tracker, jit)
+        unload.atexit = False  # another thread may be running the code while Python exits
 
 
-@cache
-def _target() -> tuple[str, str]:
-    """This CPU, unless numba's own variables name another."""
-    name = os.environ.get("NUMBA_CPU_NAME")
-    features = os.environ.get("NUMBA_CPU_FEATURES", "" if name else llvm.get_host_cpu_features().flatten())
-    return name or llvm.get_host_cpu_name(), features
+def _unload(tracker: Any, jit: Any) -> None:
+    """In this order, which the garbage collector would not keep to."""
+    tracker.close()
+    jit.close()
 
 
-@cache
-def _jit() -> tuple[Any, Any]:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    cpu, features = _target()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine, owned = (target.create_target_machine(cpu, features, opt=1, jit=True) for _ in range(2))
-    return machine, llvm.create_mcjit_compiler(llvm.parse_assembly(""), owned)
+_LOADED: OrderedDict[tuple[Any, ...], _Library] = OrderedDict()  # the most recently used comes last
+_LOCK = threading.Lock()
+
+
+def _library(text: str, imports: Mapping[str, int]) -> _Library:
+    """Threads compile outside the lock, so that two large kernels can take two cores."""
+    key = (fingerprint(text), *sorted(imports.items()))
+    library = _LOADED.get(key)
+    if library is None:
+        code = object_code(text)
+        with uninterrupted():
+            library = _Library(code, imports)
+    with _LOCK:
+        _LOADED[key] = library
+        _LOADED.move_to_end(key)
+        while len(_LOADED) > RECENT:
+            _LOADED.popitem(last=False)
+    return library

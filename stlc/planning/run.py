@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from stlc._util.interrupts import uninterrupted
 from stlc.codegen.emit import SERIES
 from stlc.codegen.native import empty
 from stlc.errors import StlcError
@@ -108,8 +107,7 @@ class Run:
         self._compiling += 1
         try:
             self.report("compiling")
-            with uninterrupted():  # numba swallows the exception, or is left half set up
-                yield
+            yield
         finally:
             self._compiling -= 1
             if not self._compiling:
@@ -118,10 +116,12 @@ class Run:
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
-        """Ctrl-C ends the block, and the run keeps what it has."""
+        """Ctrl-C ends the block, and the run keeps its best plan. With none to keep, it ends the run."""
         try:
             yield
         except KeyboardInterrupt:
+            if self.best is None:
+                raise
             self.interrupt()
 
     def interrupt(self) -> None:

@@ -97,6 +97,7 @@ class Job:
         terms = build(layout, [value, least], window.metric.terms(value, least))
         finish = build(layout, [least, weighted, weights], [window.metric.finish(weighted, weights, least)])
         self._memory = empty(layout, REACHED, int(np.max(far - samples)) + 2)
+        self._kernels = terms, finish  # kept alive for their addresses
         own = [0, *addresses(self._memory), terms.address, finish.address, self._memory.strides[1]]
         rows = [places[scan], places[scan.args[0]], places[scan.args[1]] if until else -1]
         span = [self._edges.ctypes.data, window.past, start, stop, grid.size]

@@ -96,6 +96,7 @@ class Binding:
         self.table = np.zeros(len(program.rows) + len(program.stored), np.int64)
         self._held: dict[int, np.ndarray] = {}
         self._jobs: list[object] = []
+        self._program = program  # keeps its kernels loaded
         for leaf in program.timing:
             self.feed([_timing(leaf, grid)], program.rows[leaf])
 

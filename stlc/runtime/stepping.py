@@ -60,7 +60,8 @@ def make_stepper(system: System, scalars: Mapping[Expr, float]) -> Stepper:
     for value, memory in system.memories.items():
         between[memory.data[1]] = STRAIGHT if "state" in kinds(value) else HELD
     table = np.zeros(len(leaves) + len(advance) + len(applied), np.int64)
-    return Stepper(kernel.address, values, table, between, len(advance), len(applied), problem.steps)
+    address = kernel.address_for(between)  # every copy of the stepper shares this array
+    return Stepper(address, values, table, between, len(advance), len(applied), problem.steps)
 
 
 @inner

@@ -91,6 +91,8 @@ def compare(
         except KeyboardInterrupt:
             comparison.interrupted = True
             row["notes"].append("interrupted")
+            if name not in comparison.solutions:
+                row["status"] = "not_found"
             break
         except NotApplicable as error:
             row |= {"status": "not_applicable", "notes": [str(error)]}
