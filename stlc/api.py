@@ -42,9 +42,10 @@ def parse(text: str) -> Mission:
 class Mission:
     """A checked mission, to solve or to check traces against."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, problem: Problem | None = None) -> None:
+        """`problem` is the source's, where the caller has compiled it already."""
         self.source = source
-        self.problem = compile_problem(source)
+        self.problem = problem or compile_problem(source)
         self._compiled: dict[Hashable, Any] = {}
         self._monitor: Monitor | None = None
 

@@ -9,8 +9,19 @@ import pytest
 from stlc._util.cache import cache_folder
 
 os.environ["MPLBACKEND"] = "Agg"
+os.environ["STLC_TRACEBACK"] = "1"
 os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache_folder() / "hypothesis"))
 os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+
+
+@pytest.fixture(autouse=True)
+def internal_errors_are_raised(monkeypatch):
+    """The command line gives them the exit status of bad input, which a test might expect."""
+
+    def raise_again(error):
+        raise error
+
+    monkeypatch.setattr("stlc.cli._report_internal", raise_again)
 
 
 @pytest.fixture

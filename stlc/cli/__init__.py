@@ -54,7 +54,7 @@ class Commands(click.Group):
         _prepare_streams()
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: click.echo(f"warning: {message}", err=True)
+                warnings.showwarning = _show_warning
                 try:
                     return super().invoke(ctx)
                 finally:
@@ -69,6 +69,36 @@ class Commands(click.Group):
         except (StlcError, OSError, MemoryError) as error:
             report(error)
             ctx.exit(2)
+        except click.ClickException as error:
+            shown = io.StringIO()
+            error.show(shown)
+            click.echo(_printable_lines(shown.getvalue()), err=True, nl=False)  # it may quote a file's name
+            ctx.exit(error.exit_code)
+        except (click.exceptions.Exit, SystemExit):
+            raise
+        except BaseException as error:  # a panic in polars is no `Exception`
+            _report_internal(error)
+            ctx.exit(2)  # Python's own status would be 1, which says that the answer is no
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    click.echo(_printable_lines(f"warning: {message}"), err=True)
+
+
+def _report_internal(error: BaseException) -> None:
+    import traceback
+
+    if os.environ.get("STLC_TRACEBACK"):
+        click.echo(_printable_lines("".join(traceback.format_exception(error))), err=True)
+    summary = f"{type(error).__name__}: {error}".splitlines()[0][:200]
+    click.echo(_printable_lines(f"internal error: {summary}"), err=True)
+    click.echo("This is a fault in stlc. Set STLC_TRACEBACK=1 to see where it arose.", err=True)
+
+
+def _printable_lines(text: str) -> str:
+    from stlc.frontend.render import printable
+
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def _prepare_streams() -> None:
@@ -90,9 +120,10 @@ def report(error: Exception) -> None:
             text = "\n\n".join(map(render.full, error.diagnostics))
         case OSError(filename=path, strerror=reason) if path and reason:
             text = render.printable(f"error: {path}: {reason}")
+        case MemoryError():
+            text = "error: out of memory"
         case _:
-            message = "out of memory" if isinstance(error, MemoryError) else str(error)
-            text = "\n".join(map(render.printable, f"error: {message}".split("\n")))
+            text = _printable_lines(f"error: {error}")
     click.echo(text, err=True)
 
 

@@ -1,14 +1,19 @@
 """Options and helpers that several commands share."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from stlc.errors import missing_extra
+from stlc.errors import MissionError, missing_extra
+
+if TYPE_CHECKING:
+    from stlc.api import Mission
+
+_MOST_WARNINGS = 10  # before a command's own output
 
 
 def _assignments(ctx: click.Context, option: click.Parameter, given: Iterable[str]) -> dict[str, str]:
@@ -68,6 +73,31 @@ ranges = pairs(
     callback=_ranges,
     help='The starts to cover, such as "p=[0,0]:[5,4]".',
 )
+
+
+def load_and_warn(path: Path, params: Mapping[str, str], ignored: Collection[str] = ()) -> "Mission":
+    """Load a mission, and show lint's warnings on standard error, but for the codes that are `ignored`.
+
+    The warnings are about the mission with `params` in place, since those are the values that will run.
+    """
+    from stlc.api import Mission
+    from stlc.frontend import read_source, render
+    from stlc.frontend.analysis import analyse
+    from stlc.frontend.lint import quick_lint
+
+    source = read_source(path)
+    as_written = analyse(source)
+    if as_written.errors:
+        raise MissionError(*as_written.errors)
+    as_run = analyse(source, params) if params else as_written
+    if as_run.errors:
+        raise MissionError(*as_run.errors)
+    warnings = quick_lint(as_run, ignored)
+    for warning in warnings[:_MOST_WARNINGS]:
+        click.echo(render.concise(warning), err=True)
+    if len(warnings) > _MOST_WARNINGS:
+        click.echo(f"warning: `stlc lint` shows {len(warnings) - _MOST_WARNINGS} more", err=True)
+    return Mission(source, as_written.problem)
 
 
 def require_extra(extra: str, module: str) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from stlc._util.files import to_json
-from stlc.api import load
 from stlc.cli import common
 from stlc.frontend.render import printable
 from stlc.report.summary import COLOURS, duration, live_progress
@@ -28,7 +27,7 @@ HEADINGS = "method", "status", "robustness", "cost", "solve time", "control step
 @common.as_json
 def command(path: Path, methods: str | None, out: Path | None, as_json: bool, **options: Any) -> None:
     """Solve a mission with several methods, and try each on the same noise."""
-    mission = load(path)
+    mission = common.load_and_warn(path, options["params"])
     if out:
         out.mkdir(parents=True, exist_ok=True)  # fail before the solves, not after them
     with live_progress() as progress:

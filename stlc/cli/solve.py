@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from stlc._util.files import to_json
-from stlc.api import load
 from stlc.cli import common
 from stlc.report.summary import live_progress, summary
 from stlc.solvers import METHODS
@@ -27,7 +26,7 @@ from stlc.solvers import METHODS
 @common.as_json
 def command(path: Path, out: Path | None, as_json: bool, **options: Any) -> None:
     """Find a plan for a mission, and confirm it."""
-    mission = load(path)
+    mission = common.load_and_warn(path, options["params"])
     if out:
         out.mkdir(parents=True, exist_ok=True)  # fail before the solve, not after it
     with live_progress() as progress:

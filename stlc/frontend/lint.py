@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 
 from stlc.errors import Diagnostic, Span
@@ -14,9 +14,20 @@ from stlc.frontend.syntax import span_of
 
 _IGNORE = re.compile(r"#\s*stlc:\s*ignore\b(?:\s*\[([^\]]*)\])?")
 
+# These rules bound every comparison, which takes as long as reading the mission: 0.05 s at this many nodes.
+_SLOW_RULES = ("unreachable-margin", "bad-start", "unbounded-input")
+_QUICK_NODES = 5000
+
+
+def quick_lint(analysis: Analysis, ignored: Collection[str] = ()) -> list[Diagnostic]:
+    """For commands that have other work to do: a large mission is spared the slow rules."""
+    if analysis.evaluator.context.nodes > _QUICK_NODES:
+        ignored = (*ignored, *_SLOW_RULES)
+    return lint(analysis, ignored)
+
 
 @uncollected()
-def lint(analysis: Analysis) -> list[Diagnostic]:
+def lint(analysis: Analysis, ignored: Collection[str] = ()) -> list[Diagnostic]:
     if analysis.errors:
         return analysis.errors
     source, statements = analysis.problem.source, analysis.parsed.statements
@@ -40,6 +51,8 @@ def lint(analysis: Analysis) -> list[Diagnostic]:
         found[comment, code] = Diagnostic("unknown-rule", message, source, comment, advice, "warning")
     subject = Subject(analysis)
     for code, check in RULES.items():
+        if code in ignored:
+            continue
         for span, message, advice in check(subject):
             if (statement_at(span.start), code) not in silenced:
                 found.setdefault((span, code), Diagnostic(code, message, source, span, advice, "warning"))
