@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from stlc.errors import Source, StlcError
-from stlc.frontend import compile_problem, read_source
+from stlc.frontend import Template, analyse, read_source
 from stlc.ir.problem import Problem
 
 if TYPE_CHECKING:
@@ -42,10 +42,11 @@ def parse(text: str) -> Mission:
 class Mission:
     """A checked mission, to solve or to check traces against."""
 
-    def __init__(self, source: Source, problem: Problem | None = None) -> None:
-        """`problem` is the source's, where the caller has compiled it already."""
+    def __init__(self, source: Source, template: Template | None = None) -> None:
+        """`template` is the source's, where the caller has compiled it already."""
         self.source = source
-        self.problem = problem or compile_problem(source)
+        self._template = template or Template(analyse(source))
+        self.problem = self._template.problem
         self._compiled: dict[Hashable, Any] = {}
         self._monitor: Monitor | None = None
 
@@ -54,7 +55,7 @@ class Mission:
 
     def with_params(self, params: Params) -> Problem:
         """The problem with some `param` values replaced."""
-        return compile_problem(self.source, params) if params else self.problem
+        return self._template.with_params(params) if params else self.problem
 
     def check(self, trace: Any, *, params: Params = None, **options: Any) -> Any:
         """The verdict and robustness of every task, explained: a `CheckResult`, or a list for many traces.

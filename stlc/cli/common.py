@@ -81,7 +81,7 @@ def load_and_warn(path: Path, params: Mapping[str, str], ignored: Collection[str
     The warnings are about the mission with `params` in place, since those are the values that will run.
     """
     from stlc.api import Mission
-    from stlc.frontend import read_source, render
+    from stlc.frontend import Template, read_source, render
     from stlc.frontend.analysis import analyse
     from stlc.frontend.lint import quick_lint
 
@@ -97,7 +97,7 @@ def load_and_warn(path: Path, params: Mapping[str, str], ignored: Collection[str
         click.echo(render.concise(warning), err=True)
     if len(warnings) > _MOST_WARNINGS:
         click.echo(f"warning: `stlc lint` shows {len(warnings) - _MOST_WARNINGS} more", err=True)
-    return Mission(source, as_written.problem)
+    return Mission(source, Template(as_written))
 
 
 def require_extra(extra: str, module: str) -> None:

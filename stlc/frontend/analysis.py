@@ -1,6 +1,7 @@
 """The front end's stages in order, and all that they learn about one file."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from stlc.frontend.expressions import Evaluator
 from stlc.frontend.names import Names
 from stlc.frontend.parser import Parsed, parse
 from stlc.frontend.resource_limits import MAX_DIAGNOSTICS, uncollected
-from stlc.frontend.statements import Lowering
+from stlc.frontend.statements import Dependence, Lowering
 from stlc.frontend.values import Array, Context
 from stlc.ir.problem import Problem
 
@@ -25,6 +26,7 @@ class Analysis:
     names: Names
     evaluator: Evaluator
     problem: Problem  # lacks the statements that have errors
+    dependence: Dependence
     errors: list[Diagnostic]
 
 
@@ -33,10 +35,13 @@ def compile_problem(source: Source, params: Mapping[str, Any] | None = None) -> 
 
     `params` replaces the values of params, with numbers, arrays or text such as "[1, pi / 2]".
     """
-    analysis = analyse(source, params)
+    return checked(analyse(source, params)).problem
+
+
+def checked(analysis: Analysis) -> Analysis:
     if analysis.errors:
         raise MissionError(*analysis.errors)
-    return analysis.problem
+    return analysis
 
 
 @uncollected()
@@ -53,7 +58,8 @@ def analyse(source: Source, params: Mapping[str, Any] | None = None) -> Analysis
         problem = lowering.lower(parsed.statements)
     signals = tuple(replace(signal, type=types.get(signal.offset, "number")) for signal in problem.signals)
     errors = _reported([*parsed.mistakes, *names.mistakes, *lowering.mistakes], source)
-    return Analysis(parsed, names, lowering.evaluator, replace(problem, signals=signals), errors)
+    problem = replace(problem, signals=signals)
+    return Analysis(parsed, names, lowering.evaluator, problem, lowering.dependence(), errors)
 
 
 def _reported(found: list[Mistake], source: Source) -> list[Diagnostic]:
@@ -77,16 +83,13 @@ def _overrides(names: Names, params: Mapping[str, Any]) -> dict[str, Array]:
 
 def constant(value: Any, what: str) -> Array:
     """A number or an array, given as such or as text in the mission language."""
-    failure = f"{what} needs a number or an array such as [1, 2], not {str(value)[:60]!r}"
     if isinstance(value, str):
         analysis = analyse(Source(f"param value = {value}"))
-        if analysis.errors or len(analysis.parsed.statements) != 1:
-            raise StlcError(failure)
-        return np.reshape(analysis.problem.param_values, analysis.problem.params[0].shape)
-    try:
-        numbers = np.array(value, dtype=float)
-    except (TypeError, ValueError, OverflowError):
-        raise StlcError(failure) from None
-    if np.isnan(numbers).any():
-        raise StlcError(failure)
-    return numbers
+        if not analysis.errors and len(analysis.parsed.statements) == 1:
+            return np.reshape(analysis.problem.param_values, analysis.problem.params[0].shape)
+    else:
+        with suppress(TypeError, ValueError, OverflowError):
+            numbers = np.array(value, dtype=float)
+            if not np.isnan(numbers).any():
+                return numbers
+    raise StlcError(f"{what} needs a number or an array such as [1, 2], not {str(value)[:60]!r}")

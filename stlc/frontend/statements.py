@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,9 +18,19 @@ from stlc.frontend.resource_limits import MAX_STEPS
 from stlc.frontend.syntax import Node, quote, span_of, string_value
 from stlc.frontend.traits import Trait
 from stlc.frontend.values import Array, Context, boxed, join, shape_of, whole
-from stlc.ir.expr import Expr, var
+from stlc.ir.expr import ZERO, Expr, evaluate, var
 from stlc.ir.formula import Always, And, Formula, Named, Window, comparisons, conjuncts
 from stlc.ir.problem import Funnel, Limit, Problem, Settings, Signal, Task, Variable
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """How a lowered mission depends on its params, beyond the expressions of its `Problem`."""
+
+    structural: Mapping[Expr, Span]  # those that fix a size, an index, a window or the like
+    defaults: Mapping[str, Sequence[Expr]]  # each param's elements as the file gives them
+    noise: Sequence[Expr]  # of each state
+    margins: Sequence[Expr]  # the mission's, then each task's
 
 
 class Lowering:
@@ -35,6 +45,7 @@ class Lowering:
         self._fields: dict[str, Any] = {}  # of the problem, from one-off statements
         self._lists: dict[str, Any] = defaultdict(list)  # its fields that each statement adds to
         self._tables: dict[str, dict[str, Any]] = defaultdict(dict)  # by kind of statement, then by name
+        self._derived: dict[int, Expr] = {}
         self._task_names = {statement: name for name, statement in names.tasks.items()}
         self._equation_kind = ""  # "rate" or "update", as the first equation is
 
@@ -100,20 +111,26 @@ class Lowering:
 
     def param(self, statement: Node) -> None:
         name, node = statement.parts
-        default = self.value(node).constant("a param", finite=False)
+        value = self.value(node)
+        default = value.nominal("a param", finite=False)
         numbers = self.overrides.get(name.word, default)
         if numbers.shape != default.shape:
             wanted, found = diagnostics.describe(default.shape), diagnostics.describe(numbers.shape)
             raise StlcError(f"the param `{name.word}` is {wanted}, and cannot be set to {found}")
         self.context.bindings.update(zip(self._declare(statement, numbers.shape), numbers.ravel().tolist()))
+        self._tables["default"][name.word] = elements = list(value.array.flat)
+        if np.array_equal(numbers, default):
+            slots = enumerate(elements, self._lists["params"][-1].offset)
+            self._derived |= {slot: expr for slot, expr in slots if expr.op != "const"}
 
     def state(self, statement: Node) -> None:
         value = self.value(statement.parts[1])
-        numbers = value.constant("an initial value")
+        numbers = value.nominal("an initial value")
         if not numbers.size:
             raise value.wrong_shape("at least one number")
         self._declare(statement, numbers.shape)
         self._lists["initial"] += numbers.ravel().tolist()
+        self._lists["start"] += value.array.flat
 
     def input(self, statement: Node) -> None:
         self._declare(statement, self._shape(statement))
@@ -145,7 +162,10 @@ class Lowering:
 
     def margin(self, statement: Node) -> None:
         *name, node = statement.parts
-        self._tables["margin"][name[0].word if name else ""] = self.value(node).scalar("a margin")
+        value = self.value(node)
+        margin = value.number()
+        value.nominal("a margin")
+        self._tables["margin"][name[0].word if name else ""] = margin
 
     def limit(self, statement: Node) -> None:
         node, traits_of = statement.parts[0], self.context.traits.of
@@ -192,10 +212,10 @@ class Lowering:
 
     def noise(self, statement: Node) -> None:
         name, node = statement.parts
-        numbers = self.value(node).constant("noise")
-        if (numbers < 0).any():
+        value = self.value(node)
+        if (value.nominal("noise") < 0).any():
             raise diagnostics.bad_value(node.span, "noise", "at least 0")
-        self._tables["noise"][name.word] = self._fitted(name, numbers, node.span)
+        self._tables["noise"][name.word] = self._fitted(name, value.array, node.span)
 
     def funnel(self, statement: Node) -> None:
         name, *sides = statement.parts
@@ -230,24 +250,35 @@ class Lowering:
             if width < step and not math.isclose(width, step, rel_tol=1e-6):
                 self.mistakes.append(diagnostics.narrow_window(span, width, step))
 
+    def _by_state(self, rows: Mapping[str, Array]) -> tuple[Expr, ...]:
+        return tuple(x for state in self._lists["states"] for x in rows.get(state.name, [ZERO] * state.size))
+
+    def _numbers(self, constants: Sequence[Expr]) -> tuple[float, ...]:
+        return tuple(map(float, evaluate(constants, self.context.bindings)))
+
+    def dependence(self) -> Dependence:
+        tables = self._tables
+        usual = tables["margin"].get("", ZERO)
+        margins = [usual, *(tables["margin"].get(task.name, usual) for task in self._lists["tasks"])]
+        noise = self._by_state(tables["noise"])
+        return Dependence(self.context.structural, tables["default"], noise, margins)
+
     def _problem(self) -> Problem:
         fields, lists, tables = self._fields, self._lists, self._tables
-        margin = tables["margin"].get("", 0.0)
-        lists["tasks"] = [replace(t, margin=tables["margin"].get(t.name, margin)) for t in lists["tasks"]]
+        dependence = self.dependence()
+        margin, *margins = self._numbers(dependence.margins)
+        lists["tasks"] = [replace(task, margin=own) for task, own in zip(lists["tasks"], margins)]
         fields |= {name: tuple(items) for name, items in lists.items()}
         if self._equation_kind == "update":
             fields["integrator"] = "discrete"
-
-        def by_state(rows: Mapping[str, Array]) -> tuple[Any, ...]:
-            return tuple(x for s in lists["states"] for x in rows.get(s.name, np.zeros(s.size)).tolist())
-
         return Problem(
             source=self.names.source,
             param_values=tuple(self.context.bindings.values()),
+            derived=self._derived,
             texts=tuple(self.context.texts),
-            dynamics=by_state(tables["dynamics"]),
-            plant=by_state(tables["dynamics"] | tables["plant"]) if tables["plant"] else None,
-            noise=by_state(tables["noise"]),
+            dynamics=self._by_state(tables["dynamics"]),
+            plant=self._by_state(tables["dynamics"] | tables["plant"]) if tables["plant"] else None,
+            noise=self._numbers(dependence.noise),
             margin=margin,
             funnels=tables["funnel"],
             settings=Settings(**tables["solver"]),

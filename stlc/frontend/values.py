@@ -19,7 +19,7 @@ from stlc.frontend.diagnostics import Mistake, Shape
 from stlc.frontend.resource_limits import MAX_AXES, MAX_NESTING, MAX_NODES
 from stlc.frontend.syntax import Node, quote
 from stlc.frontend.traits import Trait, Traits
-from stlc.ir.expr import ZERO, Expr, evaluate
+from stlc.ir.expr import ZERO, Expr, evaluate, walk
 from stlc.ir.formula import FALSE, TRUE, And, Compare, Exact, Formula, Or
 
 Array = np.ndarray
@@ -33,6 +33,7 @@ class Context:
         self.used_as: dict[int, str] = {}  # the same, as the uses in this pass show
         self.equated: list[tuple[int, int]] = []  # signals that share a type
         self.bindings: dict[Expr, float] = {}  # of params
+        self.structural: dict[Expr, Span] = {}  # the params whose values are built in, and where
         self.texts: dict[str, int] = {}
         self.traits = Traits()
         self.quote = cache(quote)
@@ -130,7 +131,15 @@ class Value:
         return diagnostics.wrong_type(self.span, wanted, found)
 
     def constant(self, what: str, finite: bool = True) -> Array:
-        """Its numbers, which may depend on nothing but params."""
+        """Its numbers, to be built into the mission. Other values of its params need another lowering."""
+        numbers = self.nominal(what, finite)
+        for expr in walk(element for element in self.array.flat if element.op != "const"):
+            if expr.kind == "param":
+                self.context.structural.setdefault(expr, self.span)
+        return numbers
+
+    def nominal(self, what: str, finite: bool = True) -> Array:
+        """Its numbers at the params' present values. It may depend on nothing else."""
         elements = list(self.numbers().flat)
         if all(element.op == "const" for element in elements):
             numbers = np.array([element.data for element in elements])

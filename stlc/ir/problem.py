@@ -108,8 +108,11 @@ class Problem:
     horizon_span: Span = Span()
     params: tuple[Variable, ...] = ()
     param_values: tuple[float, ...] = ()
+    # By slot and in order, the params that the file defines from earlier ones, and that keep that value.
+    derived: dict[int, Expr] = field(default_factory=dict)
     states: tuple[Variable, ...] = ()
     initial: tuple[float, ...] = ()
+    start: tuple[Expr, ...] = ()  # `initial` as the file gives it, in terms of params
     inputs: tuple[Variable, ...] = ()
     signals: tuple[Signal, ...] = ()
     texts: tuple[str, ...] = ()  # the texts that signals are compared with
@@ -150,6 +153,16 @@ class Problem:
     @property
     def times(self) -> np.ndarray:
         return np.arange(self.steps + 1) * self.dt
+
+    def shares_structure(self, other: "Problem") -> bool:
+        """Whether the two differ at most in their params' values, their start, margins and noise."""
+        return (
+            self.dynamics is other.dynamics
+            and self.plant is other.plant
+            and self.cost is other.cost
+            and self.formulas == other.formulas
+            and (self.steps, self.dt, self.settings) == (other.steps, other.dt, other.settings)
+        )
 
     def trajectory(self, states: np.ndarray, inputs: np.ndarray, signals: np.ndarray) -> dict[str, Any]:
         """`t` and each declared name, samples first. Only `signals` comes with its samples last."""

@@ -124,7 +124,7 @@ def _with_free_signals(problem: Problem) -> Problem:
     )
     if not problem.dynamics:
         still = replace(free_problem, states=(Variable("still", (), 0),), initial=(0.0,), noise=(0.0,))
-        free_problem = replace(still, dynamics=(ZERO,), integrator="discrete")
+        free_problem = replace(still, start=(ZERO,), dynamics=(ZERO,), integrator="discrete")
     return free_problem if problem.steps else _with_a_horizon(free_problem)
 
 
