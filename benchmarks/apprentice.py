@@ -41,7 +41,7 @@ def environment(name):
 
 def own_verdict(name, env, control):
     """The share of new episodes that succeed by the environment's own report, and in time."""
-    from stlc.apprentice.environment import flatten
+    from stlc.apprentice.observations import flatten
 
     wins, limit = [], {"lake4": 9, "lake8": 19, "panda": 49}[name]
     for seed in range(10**6, 10**6 + (1000 if name == "panda" else 1)):

@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stlc._util.inputs import input_files, spare_inputs
 from stlc.errors import Source, StlcError
 from stlc.frontend import Template, analyse, read_source
 from stlc.ir.problem import Problem
@@ -45,6 +48,7 @@ class Mission:
     def __init__(self, source: Source, template: Template | None = None) -> None:
         """`template` is the source's, where the caller has compiled it already."""
         self.source = source
+        self.files = input_files(source.path)  # that it was read from, and that no output may replace
         self._template = template or Template(analyse(source))
         self.problem = self._template.problem
         self._compiled: dict[Hashable, Any] = {}
@@ -148,6 +152,7 @@ class Mission:
             store=store,
         )
         solution = Solution.of(run, began)
+        solution._input_files = input_files(self.files, data, history, guide)
         if not run.interrupted:
             self._compiled = {key: (signals, problem, store)}
         return solution
@@ -169,11 +174,17 @@ class Mission:
         `ranges` gives the lowest and highest start of some states. `out` is the file to write, which is
         also a checkpoint that an interrupted training resumes from.
         """
-        from stlc.solvers.networks.training import train
+        from stlc.solution import spare_plans
+        from stlc.solvers.networks.training import beside, train
 
         problem = self.with_params(params)
         options = {"seed": seed, "threads": threads or _cores(), "signals": _signals(problem, data)}
-        return train(problem, ranges or {}, problems, out, progress, **options)
+        inputs = input_files(self.files, data)
+        if out:
+            spare_inputs([out, beside(Path(out))], inputs)
+            spare_plans([Path(out)])
+        guide = train(problem, ranges or {}, problems, out, progress, **options)
+        return replace(guide, input_files=inputs)
 
     def simulate(
         self,
@@ -224,7 +235,8 @@ class Mission:
         problem = self.with_params(params)
         shared: dict[str, Any] = {"seed": seed, "time_limit": time_limit, "threads": threads or _cores()}
         solve = partial(self.solve, params=params, data=data, progress=progress, **shared)
-        return compare(problem, solve, methods, runs, signals=_signals(problem, data), **shared)
+        comparison = compare(problem, solve, methods, runs, signals=_signals(problem, data), **shared)
+        return replace(comparison, input_files=input_files(self.files, data))
 
     def sweep(
         self, over: Params = None, *, data: Any = None, workers: int | None = None, **options: Any
@@ -237,13 +249,15 @@ class Mission:
         from stlc.studies.sweep import sweep
 
         workers = _cores() if workers is None else workers
-        return sweep(self.source, over or {}, lambda p: _signals(p, data), workers=workers, **options)
+        signals = partial(_signals, data=data)
+        inputs = input_files(self.files, data)
+        return sweep(self.source, over or {}, signals, inputs, workers=workers, **options)
 
     def apprentice(self, demonstrations: Any, *, params: Params = None, **options: Any) -> Apprenticeship:
         """Learn a reward and a policy from a list of traces. `apprenticeship.learn` describes the options."""
         from stlc.apprentice.apprenticeship import learn
 
-        return learn(self.with_params(params), demonstrations, **options)
+        return learn(self.with_params(params), demonstrations, self.files, **options)
 
 
 def _cores() -> int:

@@ -7,7 +7,7 @@ import json
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -16,7 +16,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stlc._util.files import clear_drafts, locked, stored_arrays, to_json, to_npz, write_whole
+from stlc._util.files import (
+    clear_drafts,
+    locked,
+    save_figure,
+    stored_arrays,
+    to_json,
+    to_npz,
+    under_prefix,
+    write_whole,
+)
+from stlc._util.inputs import InputFiles, spare_inputs
 from stlc._util.interrupts import uninterrupted
 from stlc.control.policy import Policy
 from stlc.errors import Source, StlcError
@@ -28,6 +38,8 @@ if TYPE_CHECKING:
     from stlc.planning.run import Run
 
 FORMAT = 1
+FILES = ("trajectory.csv", "policy.npz", "result.json", "report.html")
+ATTEMPT = "attempt"  # the subfolder for what must not replace a confirmed plan
 
 
 @dataclass(eq=False)
@@ -43,6 +55,7 @@ class Solution:
     funnels: dict[str, np.ndarray]  # each predicate's lower and upper bound, where the method has them
     _make_policy: Callable[[], Policy] = field(repr=False)
     _reward: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)  # an apprentice's, as stored
+    _input_files: InputFiles = field(default=(), kw_only=True)  # which `save` and `plot` never replace
 
     @classmethod
     def of(cls, run: Run, began: float) -> Solution:
@@ -78,6 +91,11 @@ class Solution:
 
     def __repr__(self) -> str:
         return f"<Solution {self.status}, cost {self.cost}, robustness {self.robustness}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The policy is made now, since what makes it holds machine code. The problem is read again."""
+        state = vars(self) | {"policy": self.policy}
+        return {name: value for name, value in state.items() if name not in ("_make_policy", "problem")}
 
     @property
     def status(self) -> str:
@@ -115,15 +133,17 @@ class Solution:
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the solution's files, and return their folder.
 
-        That is `folder/attempt` where this run fell short and `folder` has a confirmed plan for the mission.
+        That is `folder/attempt` where this run failed or was interrupted, and `folder` has a confirmed plan.
         """
         with ExitStack() as stack:
             with uninterrupted():
                 _ = self.policy  # it may take a compilation, which other writers need not wait for
-                stack.enter_context(locked(target := Path(folder)))
-                fell_short = self.status != "satisfied" or self.result["interrupted"]
-                if fell_short and self._is_confirmed_in(target):
-                    target /= "attempt"
+                target = Path(folder)
+                stack.enter_context(locked(target))
+                if self.result["interrupted"] and holds_confirmed_plan(target):
+                    target /= ATTEMPT
+                while _failed(self.result) and holds_confirmed_plan(target):
+                    target /= ATTEMPT
                 self._store(target)
             try:
                 write_whole({target / "report.html": self._page()})
@@ -133,14 +153,17 @@ class Solution:
 
     def _store(self, folder: Path) -> None:
         """The plan is stored before any drawing starts, and takes an older plan's report with it."""
-        names = "trajectory.csv", "policy.npz", "result.json", "report.html"
-        self.result["files"] = {Path(name).stem: str(folder / name) for name in names}
+        spare_inputs([folder / name for name in FILES], self._input_files)
+        self.result["files"] = {Path(name).stem: str(folder / name) for name in FILES}
         self.result["versions"] = _versions()
-        undrawn = "<!doctype html><title>stlc</title><p>This plan's report was not drawn.</p>\n"
-        files: dict[str, str | bytes] = {"report.html": undrawn, "policy.npz": self._archive()}
-        files |= {"trajectory.csv": to_csv(self.trajectory), "result.json": to_json(self.result) + "\n"}
-        clear_drafts(folder, names)
-        write_whole({folder / name: content for name, content in files.items()})
+        contents: dict[str, str | bytes] = {
+            "report.html": "<!doctype html><title>stlc</title><p>This plan's report was not drawn.</p>\n",
+            "policy.npz": self._archive(),
+            "trajectory.csv": to_csv(self.trajectory),
+            "result.json": to_json(self.result) + "\n",
+        }
+        clear_drafts(folder, FILES)
+        write_whole({folder / name: content for name, content in contents.items()})
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
         """The report's charts as a figure: saved to `path`, or else left to a notebook or `pyplot.show()`."""
@@ -148,19 +171,15 @@ class Solution:
 
         if "observation" in self.result:
             raise StlcError("a policy learned in an environment has no plan to plot: see its report.html")
-        return overview(self, path)
+        figure = overview(self, in_pyplot=path is None)
+        if path is not None:
+            save_figure(figure, path, self._input_files)
+        return figure
 
     def _page(self) -> str:
         from stlc.report.page import solution_page
 
         return solution_page(self)
-
-    def _is_confirmed_in(self, folder: Path) -> bool:
-        try:
-            stored = load_solution(folder)
-        except StlcError:
-            return False
-        return stored.status == "satisfied" and stored.result["mission"] == self.result["mission"]
 
     def _archive(self) -> bytes:
         arrays: dict[str, Any] = {"result": to_json(self.result), "mission": self.source.text, **self._reward}
@@ -181,18 +200,56 @@ def load_solution(folder: str | os.PathLike[str]) -> Solution:
     """Open what `Solution.save` or `--out` wrote. `policy.npz` alone holds all of it."""
     with opened(folder) as (arrays, path):
         policy = Policy.from_arrays(arrays)
-        trajectory, funnels = (
-            {key.removeprefix(prefix): value for key, value in arrays.items() if key.startswith(prefix)}
-            for prefix in ("trajectory.", "funnel.")
-        )
-        result, source = json.loads(str(arrays["result"])), Source(str(arrays["mission"]), str(path))
+        result = json.loads(str(arrays["result"]))
         states, inputs = arrays["states"], arrays["inputs"]
         fits = (states.shape[1], inputs.shape[1]) == (policy.states, len(policy.law.inputs))
         if not {"status", "mission", "params"} <= set(result) or not (fits or "observation" in result):
             raise ValueError("the parts are not of one solution")
-        parts = trajectory, states, inputs, arrays["curve"], funnels
-        reward = {key: value for key, value in arrays.items() if key.startswith("reward.")}
-        return Solution(result, source, *parts, lambda: policy, _reward=reward)
+        return Solution(
+            result=result,
+            source=Source(str(arrays["mission"]), str(path)),
+            trajectory=under_prefix("trajectory.", arrays),
+            states=states,
+            inputs=inputs,
+            curve=arrays["curve"],
+            funnels=under_prefix("funnel.", arrays),
+            _make_policy=lambda: policy,
+            _reward={key: value for key, value in arrays.items() if key.startswith("reward.")},
+        )
+
+
+def output_files(folder: Path) -> list[Path]:
+    """What `Solution.save` may write, for a command to check before it starts its work."""
+    return [place / name for place in (folder, folder / ATTEMPT) for name in FILES]
+
+
+def holds_confirmed_plan(folder: Path) -> bool:
+    """Of any mission. A plan that cannot be read, as from a newer stlc, may be one and so counts as one."""
+    if not (folder / "policy.npz").is_file():
+        return False
+    try:
+        with opened(folder) as (arrays, _):
+            result = json.loads(str(arrays["result"]))
+            return result["status"] == "satisfied" or _reaches_target(result)
+    except StlcError:
+        return True
+
+
+def spare_plans(outputs: Iterable[Path]) -> None:
+    """Refuse an output, such as a simulated run, that would replace a file of a confirmed plan."""
+    for output in outputs:
+        target = Path(os.path.realpath(output))
+        if target.name in FILES and holds_confirmed_plan(target.parent):
+            raise StlcError(f"{output} belongs to a confirmed plan: choose another place to write")
+
+
+def _failed(result: dict[str, Any]) -> bool:
+    return result["status"] != "satisfied" or ("target" in result and not _reaches_target(result))
+
+
+def _reaches_target(result: dict[str, Any]) -> bool:
+    """An apprentice's policy is judged by its success rate, as well as by the status of one run."""
+    return "target" in result and result["success_rate"] >= result["target"]
 
 
 @contextmanager
@@ -214,7 +271,9 @@ def _cell(value: float | str) -> str:
     """A space, which readers strip, keeps a spreadsheet from taking a text for a formula."""
     if not isinstance(value, str):
         return repr(value)
-    return '"{}{}"'.format(" " * value.startswith(("=", "+", "-", "@")), value.replace('"', '""'))
+    if value.startswith(("=", "+", "-", "@")):
+        value = f" {value}"
+    return '"{}"'.format(value.replace('"', '""'))
 
 
 def _reasons(run: Run) -> list[str]:

@@ -125,10 +125,10 @@ def test_ctrl_c_at_any_stage_keeps_the_plan(place, mission, tmp_path, monkeypatc
             press_ctrl_c()
         return usual(*args)
 
-    monkeypatch.setattr(place, interrupted)
-    if place.endswith("success"):
+    if place.endswith("success"):  # first, or the module that this imports would keep the other patch
         monkeypatch.setattr("stlc.solvers.auto.clearance.make_room", lambda *_: None)
         mission.write_text(MISSION + " noise x = 0.01")
+    monkeypatch.setattr(place, interrupted)
     done = run("solve", mission, "--out", tmp_path / "out", "--threads", 1)
     stored = stlc.load_solution(tmp_path / "out")
     assert pressed and stored.status == "satisfied" and sorted(contents(tmp_path / "out")) == FILES

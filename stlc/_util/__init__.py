@@ -1,1 +1,1 @@
-"""Plumbing: the cache, whole files, worker processes and Ctrl-C."""
+"""Plumbing: the cache, whole files, input files, worker processes and Ctrl-C."""

@@ -21,7 +21,8 @@ ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 class Child:
     """Calls `function` in a fresh interpreter, and kills that once the call is `abandoned`.
 
-    In a `ProcessPoolExecutor`, one lost process fails every job, and each runs the caller's script again.
+    The pools of libraries do not fit. In loky's and the standard library's, one lost process fails every
+    job. Pebble's and the standard library's run the caller's script again in each process, or else fork.
     """
 
     def __init__(self, function: Callable[..., Any], abandoned: Callable[[], bool], **options: Any) -> None:

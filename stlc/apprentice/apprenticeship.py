@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from stlc._util.inputs import InputFiles, input_files
 from stlc.apprentice.dynamics import Dynamics
 from stlc.apprentice.loop import Cycle, Learning, World
 from stlc.apprentice.reward import Reward
@@ -16,6 +17,7 @@ from stlc.control.monte_carlo import Ranges, followed, tally
 from stlc.errors import StlcError, missing_extra
 from stlc.ir.problem import Problem
 from stlc.planning.run import Run
+from stlc.report.apprentice import RewardMap, page
 from stlc.solution import FORMAT, Solution, identity, opened
 
 
@@ -23,14 +25,11 @@ from stlc.solution import FORMAT, Solution, identity, opened
 class Apprenticeship(Solution):
     """`trajectory` and `status` are of one run of the policy; `success_rate` is of many fresh starts."""
 
-    learning: Learning
+    reward: Reward
+    _reward_map: RewardMap
 
     def __repr__(self) -> str:
         return f"<Apprenticeship, {self.success_rate:.1%} of fresh starts succeed>"
-
-    @property
-    def reward(self) -> Reward:
-        return self.learning.reward
 
     @property
     def success_rate(self) -> float:
@@ -42,9 +41,7 @@ class Apprenticeship(Solution):
         return self.result["weights"]
 
     def _page(self) -> str:
-        from stlc.report.apprentice import page
-
-        return page(self)
+        return page(self.result, self._reward_map)
 
 
 def load_reward(folder: str | os.PathLike[str]) -> Reward:
@@ -58,6 +55,7 @@ def load_reward(folder: str | os.PathLike[str]) -> Reward:
 def learn(
     problem: Problem,
     demonstrations: Any,
+    mission_files: InputFiles = (),
     *,
     env: Any = None,
     env_options: Mapping[str, Any] | None = None,
@@ -96,16 +94,17 @@ def learn(
             world = Dynamics(problem, ranges, rng, cloning="cloning" not in without)
         else:
             try:
-                from stlc.apprentice.environment import Environment, make
+                from stlc.apprentice.environment import opened_environment
             except ModuleNotFoundError as error:
                 raise missing_extra(f"an environment needs {error.name}", "gym") from error
-            world = Environment(problem, stack.enter_context(make(env, env_options or {})), rng)
+            world = stack.enter_context(opened_environment(problem, env, env_options or {}, rng))
         shown = [world.judge.read(each, place, **reading) for place, each in enumerate(demonstrations, 1)]
         learning = Learning(world, shown, rng, rewarded="reward" not in without)
         ready = time.perf_counter()
         learning.run(cycles, target, time_limit, progress)
         seconds = {"compile": ready - began, "solve": time.perf_counter() - ready, "first_satisfying": None}
-        steps, trials = world.steps, world.trials(learning.policy)
+        steps = world.steps  # before the trials add theirs
+        trials = world.trials(learning.policy)
         solution = _own_start(problem, learning, began) if env is None else _one_episode(problem, learning)
 
     if all(episode.failed for episode in shown):
@@ -114,6 +113,7 @@ def learn(
         "method": "apprentice",
         "seed": seed,
         **tally(trials),
+        "target": target,
         "weights": dict(zip(solution.tasks, learning.cycles[-1].weights.tolist())),
         "steps": steps,
         "demonstrations": learning.ranking(),
@@ -122,8 +122,17 @@ def learn(
         "notes": world.judge.notes,
         "seconds": seconds | {"total": time.perf_counter() - began},
     }
-    solution._make_policy, solution._reward = lambda: learning.policy, learning.reward.arrays()
-    return Apprenticeship(**vars(solution), learning=learning)
+    policy, reward = learning.policy, learning.reward
+    solution._make_policy = lambda: policy
+    solution._reward = reward.arrays()
+    solution._input_files = input_files(mission_files, demonstrations)
+    reward_map = RewardMap(
+        reward,
+        labels={place: world.judge.fields[leaf].label for leaf, place in world.judge.columns.items()},
+        demonstrations=[(episode.states, bool(episode.failed)) for episode in shown],
+        run=solution.states,
+    )
+    return Apprenticeship(**vars(solution), reward=reward, _reward_map=reward_map)
 
 
 def _own_start(problem: Problem, learning: Learning, began: float) -> Solution:
@@ -135,7 +144,7 @@ def _own_start(problem: Problem, learning: Learning, began: float) -> Solution:
 
 def _one_episode(problem: Problem, learning: Learning) -> Solution:
     world: Any = learning.world
-    episode = world.play(learning.policy)
+    episode = world.env.play(learning.policy)
     result = {
         "format": FORMAT,
         "status": "not_found" if episode.failed else "satisfied",
@@ -144,9 +153,17 @@ def _one_episode(problem: Problem, learning: Learning) -> Solution:
         "tasks": dict(zip(episode.check.tasks, episode.robustness.tolist())),
         "unmet": episode.failed,
         "checked": "samples",
-        "observation": world.names,
+        "observation": world.env.names,
         **identity(problem),
     }
     trajectory = {"t": episode.times} | world.judge.table(episode.states, episode.inputs)
-    parts = trajectory, episode.states, episode.inputs, np.empty((0, 4))
-    return Solution(result, problem.source, *parts, {}, lambda: learning.policy)
+    return Solution(
+        result=result,
+        source=problem.source,
+        trajectory=trajectory,
+        states=episode.states,
+        inputs=episode.inputs,
+        curve=np.empty((0, 4)),
+        funnels={},
+        _make_policy=lambda: learning.policy,
+    )

@@ -1,4 +1,11 @@
-"""Learning in the spec's own dynamics: evolution strategies on a network, all inside the vector kernels."""
+"""Learning in the spec's own dynamics: evolution strategies on a network, all inside the vector kernels.
+
+This follows Salimans et al., "Evolution Strategies as a Scalable Alternative to Reinforcement Learning"
+(2017), with antithetic sampling, Adam and weight decay. For Gaussian perturbations ε of the weights w,
+and the mean return R of sixteen rollouts, each generation ascends along
+
+    Σ (R(w + ε) − R(w − ε)) · ε
+"""
 
 from dataclasses import replace
 
@@ -23,11 +30,17 @@ from stlc.runtime.rollout import Block, Rollout, scoring
 from stlc.solvers.networks.network import Adam, Network
 
 HIDDEN = (16, 16)
-GENERATIONS, PAIRS = 60, 48  # in a cycle; and the opposite nudges of the weights in a generation
-NUDGE, RATE, DECAY = 0.05, 0.02, 0.002
+GENERATIONS = 60  # in a cycle
+PAIRS = 48  # of antithetic perturbations, in a generation
+PERTURBATION = 0.05  # the standard deviation of each weight's
+LEARNING_RATE = 0.02
+WEIGHT_DECAY = 0.002
 SHAPING = 0.2  # the weight of the mean reward, beside the bonus
-TRIALS = 2000
-MOST_VARIABLES, MOST_STEPS = 100, 5000
+STARTS = 2**14  # drawn once, to train from
+TRIALS = 2000  # runs, to measure a success rate
+MOST_VARIABLES = 100
+MOST_STEPS = 5000
+MOST_LIE_DERIVATIVES = 64  # among the policy's features
 
 
 class Dynamics:
@@ -39,76 +52,102 @@ class Dynamics:
         if not (problem.steps and problem.dynamics and problem.inputs) or problem.signals:
             message = "the spec needs a `horizon`, `dynamics`, an `input` and no `signal` to be learned in"
             raise problem.error("not-solvable", message, Span(), "name a Gymnasium environment with `--env`")
-        self.problem, self.ranges, self.rng, self.steps = problem, ranges, rng, 0
+        self.problem = problem
+        self.ranges = ranges
+        self.rng = rng
+        self.steps = 0
         # The policy is held within its input limits, so a demonstration's excess teaches nothing.
         limits = tuple(limit for limit in problem.limits if "input" not in reads(limit.formula))
         columns = {leaf: at for at, leaf in enumerate(problem.x)}
         self.judge = Judge(replace(problem, limits=limits), columns, len(columns))
-        self.system, self.margins = discretise(problem), margins(problem, columns, len(columns))
+        self.system = discretise(problem)
+        self.margins = margins(problem, columns, len(columns))
         if problem.steps > MOST_STEPS or len(problem.x) + len(problem.u) > MOST_VARIABLES:
             message = f"an apprentice takes {MOST_STEPS} steps and {MOST_VARIABLES} states and inputs at most"
             raise problem.error("too-large", message, problem.horizon_span, "try a longer step")
         self.features = _features(problem, self.margins)
         self.viable = _viable(problem)
         self.simulator = Simulator(replace(problem, tasks=(*problem.tasks, Task("", self.viable))))
-        self.adam, self.cloning = Adam(), cloning
+        self.adam = Adam()
+        self.cloning = cloning
 
     def begin(self, demonstrations: list[Episode]) -> Reward:
-        problem, rng = self.problem, self.rng
+        problem = self.problem
         if not self.ranges:
             firsts = np.array([episode.states[0] for episode in demonstrations])
             box = named(problem.states, np.array([firsts.min(0), firsts.max(0)]))
             self.ranges = {name: (low, high) for name, (low, high) in box.items()}
-        low, high = start_offsets(problem, self.ranges)
-        offsets = rng.uniform(low, high, (1 << 14, len(problem.x)))
-        fit = values_of([Number().lower(self.viable).at_most(1)], offsets + problem.initial, problem.bindings)
-        self.starts = offsets[fit[:, 0] >= 0]
-        if len(self.starts) < len(offsets) / 20:
-            raise StlcError("nearly every start breaks the spec at once: give other starts with `--range`")
-        if excluded := 1 - len(self.starts) / len(offsets):
-            self.judge.notes.append(f"{excluded:.1%} of the starts break the spec at once, and are left out")
-        if not (np.ptp(offsets, axis=0).any() or any(problem.noise)):
-            self.judge.notes.append("with no `noise` and one start, every run is the same: see `--range`")
+        self.starts = self._viable_starts(self.ranges)
 
-        states = np.vstack([self.starts[:200] + problem.initial, *(e.states for e in demonstrations)])
+        shown = [episode.states for episode in demonstrations]
+        states = np.vstack([self.starts[:200] + problem.initial, *shown])
         features = values_of(self.features, states, {TIME: np.linspace(0, problem.times[-1], len(states))})
-        self.network = Network.random(features, self._input_ends(demonstrations), HIDDEN, rng)
+        self.network = Network.random(features, self._input_bounds(demonstrations), HIDDEN, self.rng)
         if self.cloning:
             self._clone(exemplars(demonstrations))
-        reward = untrained(self.margins or problem.x, states, rng)
+        reward = untrained(self.margins or problem.x, states, self.rng)
         self._compile(reward)
         return reward
 
+    def _viable_starts(self, ranges: Ranges) -> np.ndarray:
+        """Random starts that do not break the spec at once, as offsets from its own."""
+        problem = self.problem
+        low, high = start_offsets(problem, ranges)
+        offsets = self.rng.uniform(low, high, (STARTS, len(problem.x)))
+        viability = Number().lower(self.viable).at_most(1)
+        is_viable = values_of([viability], offsets + problem.initial, problem.bindings)[:, 0] >= 0
+        excluded = 1 - is_viable.mean()
+        if excluded > 0.95:
+            raise StlcError("nearly every start breaks the spec at once: give other starts with `--range`")
+        if excluded:
+            self.judge.notes.append(f"{excluded:.1%} of the starts break the spec at once, and are left out")
+        if not (np.ptp(offsets, axis=0).any() or any(problem.noise)):
+            self.judge.notes.append("with no `noise` and one start, every run is the same: see `--range`")
+        return offsets[is_viable]
+
     def _clone(self, episodes: list[Episode]) -> None:
-        """Fit the policy to the recorded inputs, as a first guess."""
+        """Behavioural cloning: fit the policy to the recorded inputs, as a first guess."""
         features = np.vstack([values_of(self.features, e.states, {TIME: e.times})[:-1] for e in episodes])
         inputs = np.vstack([episode.inputs[:-1] for episode in episodes])
-        if len(rows := np.flatnonzero(np.isfinite(inputs).all(1))):
-            rows = self.rng.choice(rows, 4096)
-            blurred = self.rng.normal(features[rows], 0.1 * self.network.spread)
-            self.network = self.network.fit(blurred, inputs[rows], self.rng, steps=600)
+        recorded = np.flatnonzero(np.isfinite(inputs).all(1))
+        if len(recorded):
+            rows = self.rng.choice(recorded, 4096)
+            jittered = self.rng.normal(features[rows], 0.1 * self.network.spread)
+            self.network = self.network.fit(jittered, inputs[rows], self.rng, steps=600)
 
     def train(self, reward: Reward, scale: Scale) -> None:
         assert isinstance(reward.model, Network)
         self.binding.scalars[: len(reward.model.weights)] = reward.model.weights
-        weights, tasks = self.network.weights.copy(), len(self.problem.tasks)
-        results = np.empty((2, PAIRS, len(self.binding.outputs), LANES.width))
-        firsts = [row[0] for row in self.binding.outputs]
+        weights = self.network.weights.copy()
         for _ in range(GENERATIONS):
-            nudges = self.rng.normal(0, NUDGE, (PAIRS, len(weights)))
-            for pair, (nudge, (starts, key)) in enumerate(zip(nudges, self._draw(PAIRS))):
-                for side, nudged in enumerate((weights + nudge, weights - nudge)):  # on the same starts
-                    self._roll(nudged, starts, key)
-                    self.binding.run()
-                    results[side, pair] = firsts
-            values = np.moveaxis(results, 2, -1)
-            excess, collected = np.nan_to_num(values[..., tasks:], nan=-1, neginf=-1e30).transpose(3, 0, 1, 2)
-            returns = scale.bonus(values[..., :tasks]) + SHAPING * collected
-            if (broken := excess < 0).any():
-                returns -= broken * (0.5 + 0.2 * np.log1p(np.abs(excess / np.median(excess[broken]))))
-            gains = (returns[0] - returns[1]).mean(-1)
-            weights += RATE * self.adam(gains / (gains.std() or 1) @ nudges) - DECAY * weights
+            perturbations = self.rng.normal(0, PERTURBATION, (PAIRS, len(weights)))
+            plus, minus = self._returns(self._antithetic_rollouts(weights, perturbations), scale)
+            differences = (plus - minus).mean(-1)
+            ascent = differences / (differences.std() or 1) @ perturbations
+            weights += LEARNING_RATE * self.adam(ascent) - WEIGHT_DECAY * weights
         self.network = replace(self.network, weights=weights)
+
+    def _antithetic_rollouts(self, weights: np.ndarray, perturbations: np.ndarray) -> np.ndarray:
+        """The kernel's outputs, indexed [sign, pair, lane, output]. A pair shares its starts and noise."""
+        results = np.empty((2, PAIRS, len(self.binding.outputs), LANES.width))
+        first_samples = [row[0] for row in self.binding.outputs]
+        for pair, (perturbation, (starts, key)) in enumerate(zip(perturbations, self._draw(PAIRS))):
+            for sign, perturbed in enumerate((weights + perturbation, weights - perturbation)):
+                self._roll(perturbed, starts, key)
+                self.binding.run()
+                results[sign, pair] = first_samples
+        return np.moveaxis(results, 2, -1)
+
+    def _returns(self, outputs: np.ndarray, scale: Scale) -> np.ndarray:
+        """The bonus and the shaping reward, less a penalty that grows slowly with a limit's violation."""
+        tasks = len(self.problem.tasks)
+        limits, mean_reward = np.moveaxis(np.nan_to_num(outputs[..., tasks:], nan=-1, neginf=-1e30), -1, 0)
+        returns = scale.bonus(outputs[..., :tasks]) + SHAPING * mean_reward
+        broken = limits < 0
+        if broken.any():
+            relative_violations = limits[broken] / np.median(limits[broken])
+            returns[broken] -= 0.5 + 0.2 * np.log1p(relative_violations)
+        return returns
 
     def policy(self) -> Policy:
         """The weights are its table, so one kernel serves every cycle."""
@@ -142,33 +181,42 @@ class Dynamics:
     def _compile(self, reward: Reward) -> None:
         """One kernel rolls the policy out. Others give each task's robustness, the limits' and the reward."""
         assert isinstance(reward.model, Network)
-        problem, weights = self.problem, variables("weight", len(self.network.weights))
+        problem = self.problem
+        weights = variables("weight", len(self.network.weights))
         law = self.network.expressions(self.features, weights)
         self.block = Block(Rollout(self.system, law, scalars=weights, noisy=True), np.empty((0, 0)))
         *tasks, _viability, limits, _finite, _cost = scores(self.simulator.problem)
         weights = variables("weight", len(reward.model.weights))
-        (paid,) = reward.model.expressions(reward.features, weights)
-        outputs = [*tasks, limits, integral(paid.at_least(-1).at_most(1)) / problem.times[-1]]
+        (unclipped,) = reward.model.expressions(reward.features, weights)
+        mean_reward = integral(unclipped.at_least(-1).at_most(1)) / problem.times[-1]
+        outputs = [*tasks, limits, mean_reward]
         self.binding = self.block.bind(scoring(problem, outputs, dict.fromkeys(weights, 0.0)))
 
-    def _input_ends(self, demonstrations: list[Episode]) -> np.ndarray:
+    def _input_bounds(self, demonstrations: list[Episode]) -> np.ndarray:
         """Each input's least and greatest value by its limits, or else by the demonstrations."""
-        problem, far = self.problem, 1e9 * np.eye(len(self.problem.u))
+        problem = self.problem
         known = constants(problem) | dict(zip(self.system.x, self.system.initial)) | {TIME: 0.0}
-        limited = [evaluate(self.system.saturated, known | dict(zip(problem.u, way))) for way in (-far, far)]
-        ends = np.array([np.diagonal([row + 0 * far[0] for row in rows]) for rows in limited])
+        huge = 1e9 * np.eye(len(problem.u))  # one input at a time, for the limits to saturate
+        bounds = np.empty((2, len(problem.u)))
+        for bound, asked in zip(bounds, (-huge, huge)):
+            saturated = evaluate(self.system.saturated, known | dict(zip(problem.u, asked)))
+            bound[:] = np.diagonal([np.broadcast_to(row, len(asked)) for row in saturated])
         seen = np.nan_to_num(np.vstack([episode.inputs for episode in demonstrations]))
         size = np.abs(seen).max(0)
-        return np.where(np.abs(ends) < 1e8, ends, np.outer([-1, 1], np.where(size > 0, size, 1)))
+        return np.where(np.abs(bounds) < 1e8, bounds, np.outer([-1, 1], np.where(size > 0, size, 1)))
 
 
 def _features(problem: Problem, margins: list[Expr]) -> list[Expr]:
-    """Time, the states, the dynamics' sines and cosines, each margin, and how each input moves it."""
+    """Time, the states, the dynamics' sines and cosines, and each margin h with its Lie derivatives ∇h·g.
+
+    g is a column of the dynamics' Jacobian by the inputs, so ∇h·g says how that input moves the margin.
+    """
     rates = substitute(problem.dynamics, problem.bindings)
-    waves = [expr for expr in walk(rates) if expr.op in ("sin", "cos")]
-    effects = list(zip(*jacobian(rates, problem.u)))
-    levers = [dot(gradient(margin, problem.x), effect) for margin in margins for effect in effects][:64]
-    found = [*problem.x, *waves, *margins, *substitute(levers, dict.fromkeys(problem.u, ZERO))]
+    trigonometric = [expr for expr in walk(rates) if expr.op in ("sin", "cos")]
+    input_columns = list(zip(*jacobian(rates, problem.u)))
+    lie_derivatives = [dot(gradient(margin, problem.x), g) for margin in margins for g in input_columns]
+    at_zero_input = substitute(lie_derivatives[:MOST_LIE_DERIVATIVES], dict.fromkeys(problem.u, ZERO))
+    found = [*problem.x, *trigonometric, *margins, *at_zero_input]
     return [TIME, *(expr for expr in dict.fromkeys(found) if kinds(expr) == {"state"})]
 
 

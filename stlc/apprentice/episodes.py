@@ -54,7 +54,10 @@ class Judge:
     def __init__(self, problem: Problem, columns: Mapping[Expr, int], size: int) -> None:
         if not problem.tasks:
             raise StlcError(f"{problem.source.path}: there is no `task` to learn")
-        self.problem, self.columns, self.size, self.fields = problem, columns, size, fields(problem)
+        self.problem = problem
+        self.columns = columns
+        self.size = size
+        self.fields = fields(problem)
         self.monitor = Monitor(problem)
         parts = [part for task in problem.tasks for part in conjuncts(normal_form(task.formula))]
         forbidding = Task("forbidding", And((TRUE, *filter(_forbids, parts))))
@@ -95,12 +98,19 @@ class Judge:
 
     def __call__(self, name: str, times: np.ndarray, states: np.ndarray, inputs: np.ndarray) -> Episode:
         trace = {"t": times, **self.table(states, inputs)}
-        check, blamed = self.monitor.check(trace, time="t"), np.zeros(len(times), bool)
+        check = self.monitor.check(trace, time="t")
         failed = [task for task, result in check.parts if _fails(result)]
-        for _, result in self.blame.check(trace, time="t").parts if failed else ():
+        blamed = self._blamed(trace) if failed else np.zeros(len(times), bool)
+        return Episode(name, times, states, inputs, check.without_samples(), failed, blamed)
+
+    def _blamed(self, trace: dict[str, np.ndarray]) -> np.ndarray:
+        """The samples at which something forbidden happens."""
+        times = trace["t"]
+        blamed = np.zeros(len(times), bool)
+        for _, result in self.blame.check(trace, time="t").parts:
             for start, end in result.stretches + times[0]:
                 blamed |= (start <= times * (1 + 1e-9)) & (times * (1 - 1e-9) <= end)
-        return Episode(name, times, states, inputs, check.without_samples(), failed, blamed)
+        return blamed
 
 
 def _fails(result: TaskResult) -> bool:
@@ -109,6 +119,6 @@ def _fails(result: TaskResult) -> bool:
 
 
 def _forbids(formula: Formula) -> bool:
-    """Whether states are to blame when it fails. None is for a missed goal or deadline."""
+    """Whether particular states are to blame when it fails. No state is for a missed goal or deadline."""
     waits = any(isinstance(part, Eventually | Until) for part in subformulas(formula))
     return not waits and bool(reads(formula) & {"state", "signal"})

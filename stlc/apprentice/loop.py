@@ -13,13 +13,17 @@ from stlc.apprentice.reward import Reward, infer
 from stlc.control.policy import Policy
 
 FEWEST_CYCLES = 3
+MISTAKES_A_CYCLE = 2  # the rollouts that entered forbidden states and are remembered
 
 
 class World(Protocol):
     """Where a policy is trained and tried."""
 
     judge: Judge
-    steps: int  # taken so far
+
+    @property
+    def steps(self) -> int:
+        """Taken so far."""
 
     def begin(self, demonstrations: list[Episode]) -> Reward:
         """Set up the policy, and return a reward of zero."""
@@ -61,8 +65,9 @@ class Learning:
     interrupted: bool = False
 
     def __post_init__(self) -> None:
-        self.scale, self.frontier = Scale.of(self.demonstrations), self.demonstrations
-        # What went wrong leaves the frontier at once, but the reward must not forget it.
+        self.scale = Scale.of(self.demonstrations)
+        self.frontier = self.demonstrations
+        # Episodes that entered forbidden states soon leave the frontier, but the reward must keep them.
         self.mistakes = [episode for episode in self.demonstrations if episode.blamed.any()]
         self.reward = self.world.begin(self.demonstrations)
         self._assess()
@@ -75,17 +80,20 @@ class Learning:
         progress: Callable[[int, Cycle], None] | None,
     ) -> None:
         """Stop when failures are well under what `target` allows. Ctrl-C keeps the best policy."""
-        deadline, allowed = time.monotonic() + (time_limit or np.inf), (1 - target) / 10
+        deadline = time.monotonic() + (time_limit or np.inf)
+        allowed_failures = (1 - target) / 10
         try:
             for number in range(1, cycles + 1):
                 self.world.train(self.reward, self.scale)
                 candidates = self.world.episodes(FRONTIER)
                 self.frontier = next_frontier(self.frontier, candidates, self.scale)
-                self.mistakes += [episode for episode in candidates if episode.blamed.any()][:2]
+                self.mistakes += [episode for episode in candidates if episode.blamed.any()][
+                    :MISTAKES_A_CYCLE
+                ]
                 self._assess()
                 if progress:
                     progress(number, self.cycles[-1])
-                done = number >= FEWEST_CYCLES and 1 - self.cycles[-1].success_rate <= allowed
+                done = number >= FEWEST_CYCLES and 1 - self.cycles[-1].success_rate <= allowed_failures
                 if done or time.monotonic() > deadline:
                     break
         except KeyboardInterrupt:
@@ -111,11 +119,15 @@ class Learning:
         return sorted(rows, key=lambda row: -row["score"])
 
     def _assess(self) -> None:
-        scores, policy = self.scale.scores(self.frontier), self.world.policy()
-        edges, rate = graph(scores), float(self.world.trials(policy, quick=True).mean())
+        """Record the cycle, keep its policy if that is the best, and infer the next reward."""
+        scores = self.scale.scores(self.frontier)
+        edges = graph(scores)
+        task_weights = weights(edges)
+        policy = self.world.policy()
+        rate = float(self.world.trials(policy, quick=True).mean())
         if all(rate >= cycle.success_rate for cycle in self.cycles):
             self.policy = policy
-        self.cycles.append(Cycle(self.world.steps, edges, weights(edges), advantage(scores).mean(), rate))
+        self.cycles.append(Cycle(self.world.steps, edges, task_weights, advantage(scores).mean(), rate))
         if self.rewarded:
             known = list(dict.fromkeys([*self.frontier, *self.mistakes]))
-            self.reward = infer(self.reward, known, self.scale.scores(known) @ weights(edges), self.rng)
+            self.reward = infer(self.reward, known, self.scale.scores(known) @ task_weights, self.rng)

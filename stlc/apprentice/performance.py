@@ -9,7 +9,7 @@ from stlc.apprentice.episodes import Episode
 
 TIE = 0.1  # ε: scores this close make no edge
 IMBALANCE = 0.9  # λ·(n − 1). Above 1, the advantage could fall when a task improves.
-FRONTIER = 10
+FRONTIER = 10  # the most episodes that are kept to learn from
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +32,11 @@ class Scale:
     def bonus(self, robustness: np.ndarray) -> np.ndarray:
         """What an episode earns at its end: its advantage, rescaled to run from about 0 to 1.
 
-        tanh is flat far from success, so a slight logarithmic slope tells bad episodes from worse.
+        tanh is flat far from success, so a slight logarithmic penalty tells bad episodes from worse.
         """
         relative = self._relative(robustness)
-        slope = 0.1 * np.log1p(np.maximum(-relative, 0)).mean(-1)
-        return (1 + advantage(np.tanh(relative)) / len(self.units)) / 2 - slope
+        penalty = 0.1 * np.log1p(np.maximum(-relative, 0)).mean(-1)
+        return (1 + advantage(np.tanh(relative)) / len(self.units)) / 2 - penalty
 
     def _relative(self, robustness: np.ndarray) -> np.ndarray:
         return np.clip(np.nan_to_num(robustness / self.units, nan=-1e3), -1e3, 1e3)
@@ -55,7 +55,7 @@ def graph(scores: np.ndarray) -> np.ndarray:
 def weights(edges: np.ndarray) -> np.ndarray:
     """The softmax of n less each task's number of ancestors."""
     reaches = edges > 0
-    for via in range(len(edges)):
+    for via in range(len(edges)):  # Warshall's transitive closure
         reaches |= reaches[:, [via]] & reaches[via]
     shares = np.exp(-reaches.sum(0))
     return shares / shares.sum()
@@ -71,5 +71,6 @@ def next_frontier(frontier: list[Episode], candidates: list[Episode], scale: Sca
     """The best of either set that reach the frontier's mean advantage."""
     pool = [*candidates, *frontier]
     values = advantage(scale.scores(pool))
-    bar = values[len(candidates) :].mean() - 1e-9
-    return [pool[index] for index in np.argsort(-values, kind="stable")[:FRONTIER] if values[index] >= bar]
+    threshold = values[len(candidates) :].mean() - 1e-9
+    best = np.argsort(-values, kind="stable")[:FRONTIER]
+    return [pool[index] for index in best if values[index] >= threshold]

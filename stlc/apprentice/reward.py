@@ -1,11 +1,20 @@
-"""A reward for each state, inferred from ranked episodes."""
+"""A reward for each state, inferred from ranked episodes, as in AL-STL.
+
+For an episode whose weighted score is s, from −1 to 1, the target at a state is
+
+    progress · (1 + s) / 2    along an exemplary episode, where progress runs from 0 to 1
+    (s − 1) / 2               where the state breaks a task that forbids something
+
+A table sums the targets, weighted by rank. A network is fitted to them by weighted least squares.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from stlc._util.files import under_prefix
 from stlc.apprentice.episodes import Episode
 from stlc.control.policy import Policy
 from stlc.errors import StlcError
@@ -17,8 +26,11 @@ from stlc.planning.plan import Law
 from stlc.solvers.networks.network import Network
 
 HIDDEN = (12, 12)
-JITTER, COPIES = 0.03, 8  # each state is shown this many times, blurred by this share of the spread
-STAND_IN = 0.1  # the most that failed episodes pay: stopping where they stopped must not beat success
+COPIES = 8  # of each state that the network is fitted to
+JITTER = 0.03  # the noise on each copy, as a share of the features' spread
+BACKGROUND_SAMPLES = 512  # random states with a target of zero
+BACKGROUND_WEIGHT = 0.2  # of those together, relative to the episodes' states
+STAND_IN = 0.1  # the highest reward if all episodes failed: repeating a failure must not beat a success
 MOST_MARGINS = 16
 
 
@@ -29,6 +41,7 @@ class Reward:
     size: int
     features: list[Expr]
     model: Network | np.ndarray  # a table, where the observation is discrete
+    first_cell: int = 0  # the observation that a table starts with
 
     def __call__(self, states: Any) -> Any:
         states = np.atleast_1d(np.asarray(states, float))
@@ -38,11 +51,25 @@ class Reward:
             )
         if isinstance(self.model, Network):
             return np.clip(self.model(values_of(self.features, states))[..., 0], -1, 1)
-        return self.model[_cells(states, len(self.model))]
+        return self.model[self.cells(states)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reward.from_arrays, (self.arrays(),)
+
+    def cells(self, states: np.ndarray) -> np.ndarray:
+        """The place of each discrete observation in the table."""
+        assert not isinstance(self.model, Network)
+        observed = states[..., 0]
+        first = self.first_cell
+        last = first + len(self.model) - 1
+        wrong = np.extract((observed < first) | (observed > last) | (observed % 1 != 0), observed)
+        if wrong.size:
+            raise StlcError(f"an observation is a whole number from {first} to {last}, not {wrong[0]:g}")
+        return observed.astype(int) - first
 
     def wrap(self, env: Any, discount: float = 0.95) -> Any:
         """A Gymnasium environment that pays this reward. `discount` is that of the agent to be trained."""
-        from stlc.apprentice.environment import Rewarded
+        from stlc.apprentice.wrappers import Rewarded
 
         return Rewarded(env, self, discount)
 
@@ -50,13 +77,16 @@ class Reward:
         """The features are stored as a policy's expressions are."""
         graph = Policy(Law(self.features, np.zeros((0, 1))), self.size, 1.0, [], np.zeros((1, 0))).arrays()
         model = self.model.arrays() if isinstance(self.model, Network) else {"cells": self.model}
+        if self.first_cell:
+            model["first_cell"] = np.array(self.first_cell)
         return {f"reward.{name}": array for name, array in (graph | model).items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Reward":
-        own = {key.removeprefix("reward."): arrays[key] for key in arrays if key.startswith("reward.")}
-        graph, model = Policy.from_arrays(own), own["cells"] if "cells" in own else Network.from_arrays(own)
-        return cls(graph.states, graph.law.inputs, model)
+        own = under_prefix("reward.", arrays)
+        graph = Policy.from_arrays(own)
+        model = own["cells"] if "cells" in own else Network.from_arrays(own)
+        return cls(graph.states, graph.law.inputs, model, int(own.get("first_cell", 0)))
 
 
 def values_of(
@@ -94,52 +124,65 @@ def exemplars(episodes: Sequence[Episode]) -> list[Episode]:
     return [episode for episode in episodes if len(episode.failed) == fewest]
 
 
+class _Samples(NamedTuple):
+    """What one episode teaches."""
+
+    states: np.ndarray
+    targets: np.ndarray
+    rank: int  # 1 for the worst episode
+
+
 def infer(last: Reward, episodes: Sequence[Episode], totals: np.ndarray, rng: np.random.Generator) -> Reward:
     """`totals` are the episodes' weighted scores. A better episode pays more, and counts for more."""
-    good, ranks = exemplars(episodes), 1 + (totals[:, None] > totals).sum(1)
-    most = STAND_IN if good[0].failed else 1.0
-    parts = []
-    for episode, total, rank in zip(episodes, totals, ranks):
+    good = exemplars(episodes)
+    samples = []
+    for episode, total in zip(episodes, totals):
         targets = np.where(episode.blamed, (total - 1) / 2, _progress(last, episode) * (1 + total) / 2)
-        kept = episode.blamed | (episode in good)
-        parts.append((episode.states[kept], targets[kept], np.full(kept.sum(), rank / max(kept.sum(), 1))))
-    if not isinstance(last.model, Network):
-        tables = np.zeros((len(parts), len(last.model)))
-        for table, (states, targets, _) in zip(tables, parts):
-            table[_cells(states, len(table))] = targets
-        return replace(last, model=_stretched(ranks @ tables, most))
+        used = episode.blamed | (episode in good)
+        rank = 1 + np.count_nonzero(totals < total)
+        samples.append(_Samples(episode.states[used], targets[used], int(rank)))
+    highest = STAND_IN if good[0].failed else 1.0
+    if isinstance(last.model, Network):
+        return replace(last, model=_fitted_network(last.model, last.features, samples, highest, rng))
+    tables = np.zeros((len(samples), len(last.model)))
+    for table, each in zip(tables, samples):
+        table[last.cells(each.states)] = each.targets
+    ranks = np.array([each.rank for each in samples])
+    return replace(last, model=_rescaled(ranks @ tables, highest))
 
-    states, targets, importance = (np.concatenate(part).repeat(COPIES, 0) for part in zip(*parts))
-    center, spread = last.model.center, last.model.spread
-    features = values_of(last.features, states).clip(center - 10 * spread, center + 10 * spread)
-    # Far from every episode the reward should be nothing, or a policy would go and look for it there.
-    elsewhere = rng.normal(center, 2 * spread, (512, len(center)))
-    model = last.model.fit(
-        np.vstack([rng.normal(features, JITTER * spread), elsewhere]),
-        np.append(_stretched(targets, most), np.zeros(512))[:, None],
+
+def _fitted_network(
+    network: Network, features: list[Expr], samples: list[_Samples], highest: float, rng: np.random.Generator
+) -> Network:
+    """Each episode weighs as much as its rank, however many states it has."""
+    shares = [np.full(len(each.targets), each.rank / max(len(each.targets), 1)) for each in samples]
+    importance = np.concatenate(shares).repeat(COPIES)
+    states = np.concatenate([each.states for each in samples]).repeat(COPIES, axis=0)
+    targets = np.concatenate([each.targets for each in samples]).repeat(COPIES)
+    center, spread = network.center, network.spread
+    values = values_of(features, states).clip(center - 10 * spread, center + 10 * spread)
+
+    # Far from every episode the reward should be zero, or a policy would exploit the network's extrapolation.
+    background = rng.normal(center, 2 * spread, (BACKGROUND_SAMPLES, len(center)))
+    background_importance = BACKGROUND_WEIGHT * importance.sum() / BACKGROUND_SAMPLES
+    return network.fit(
+        np.vstack([rng.normal(values, JITTER * spread), background]),
+        np.append(_rescaled(targets, highest), np.zeros(BACKGROUND_SAMPLES))[:, None],
         rng,
-        importance=np.append(importance, np.full(512, 0.2 * importance.sum() / 512)),
+        importance=np.append(importance, np.full(BACKGROUND_SAMPLES, background_importance)),
         steps=400,
     )
-    return replace(last, model=model)
 
 
-def _stretched(values: np.ndarray, most: float) -> np.ndarray:
-    """From −1 to `most`, with zero kept."""
-    return np.where(values > 0, most * values / (values.max() or 1), values / (-values.min() or 1))
+def _rescaled(values: np.ndarray, highest: float) -> np.ndarray:
+    """From −1 to `highest`, with zero kept."""
+    return np.where(values > 0, highest * values / (values.max() or 1), values / (-values.min() or 1))
 
 
 def _progress(reward: Reward, episode: Episode) -> np.ndarray:
-    """l/L. For a network it counts the way travelled, so that pauses and sampling rates do not matter."""
+    """From 0 to 1. For a network it is by arc length, so that pauses and sampling rates do not matter."""
     if not isinstance(reward.model, Network):
         return np.linspace(0, 1, len(episode.times))
     features = values_of(reward.features, episode.states) / reward.model.spread
-    way = np.linalg.norm(np.diff(features, axis=0, prepend=features[:1]), axis=1).cumsum()
-    return way / (way[-1] or 1)
-
-
-def _cells(states: np.ndarray, count: int) -> np.ndarray:
-    cells = states[..., 0]
-    if (wrong := np.extract((cells < 0) | (cells >= count) | (cells % 1 != 0), cells)).size:
-        raise StlcError(f"an observation is a whole number from 0 to {count - 1}, not {wrong[0]:g}")
-    return cells.astype(int)
+    arc_length = np.linalg.norm(np.diff(features, axis=0, prepend=features[:1]), axis=1).cumsum()
+    return arc_length / (arc_length[-1] or 1)

@@ -42,7 +42,7 @@ def command(
         common.require_extra("gym", "gymnasium")
     options["env_options"] = {name: _value(text) for name, text in options["env_options"].items()}
     if out:
-        out.mkdir(parents=True, exist_ok=True)  # fail before learning, not after it
+        common.prepare_out(out, mission, demonstrations)
     if sys.stderr.isatty():
         options["progress"] = lambda *cycle: click.echo(progress_line(*cycle), err=True)
     with _chatter_to_stderr() if options["env"] else nullcontext():
@@ -50,7 +50,7 @@ def command(
     if out:
         learned.save(out)
     click.echo(to_json(learned.result) if as_json else summary(learned.result))
-    sys.exit(learned.success_rate < options["target"])
+    sys.exit(0 if learned.success_rate >= options["target"] else 1)
 
 
 def _value(text: str) -> Any:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from stlc._util.inputs import input_files, spare_inputs
 from stlc.errors import MissionError, missing_extra
 
 if TYPE_CHECKING:
@@ -100,6 +101,14 @@ def load_and_warn(path: Path, params: Mapping[str, str], ignored: Collection[str
     return Mission(source, Template(as_written))
 
 
+def prepare_out(out: Path, mission: "Mission", *other_inputs: Any) -> None:
+    """Make the folder for a solution, or refuse it: a failure should come before the work, not after it."""
+    from stlc.solution import output_files
+
+    spare_inputs(output_files(out), input_files(mission.files, other_inputs))
+    out.mkdir(parents=True, exist_ok=True)
+
+
 def require_extra(extra: str, module: str) -> None:
     """Stop, saying what to install, unless this top-level module is there."""
     if find_spec(module) is None:
@@ -113,6 +122,8 @@ def mission_files(paths: Iterable[Path]) -> list[Path]:
         if not path.is_dir():
             found.append(path)
             continue
-        inside = (file for file in sorted(path.rglob("*.stl")) if file.is_file())
-        found += [file for file in inside if not any(p.startswith(".") for p in file.relative_to(path).parts)]
+        for file in sorted(path.rglob("*.stl")):
+            hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
+            if file.is_file() and not hidden:
+                found.append(file)
     return list(dict.fromkeys(found))

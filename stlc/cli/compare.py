@@ -7,9 +7,11 @@ from typing import Any
 import click
 
 from stlc._util.files import to_json
+from stlc._util.inputs import input_files
 from stlc.cli import common
 from stlc.frontend.render import printable
 from stlc.report.summary import COLOURS, duration, live_progress
+from stlc.report.table import aligned
 
 HEADINGS = "method", "status", "robustness", "cost", "solve time", "control step", "success"
 
@@ -27,8 +29,11 @@ HEADINGS = "method", "status", "robustness", "cost", "solve time", "control step
 @common.as_json
 def command(path: Path, methods: str | None, out: Path | None, as_json: bool, **options: Any) -> None:
     """Solve a mission with several methods, and try each on the same noise."""
+    from stlc.studies.compare import check_folder
+
     mission = common.load_and_warn(path, options["params"])
     if out:
+        check_folder(out, input_files(mission.files, options["data"]))
         out.mkdir(parents=True, exist_ok=True)  # fail before the solves, not after them
     with live_progress() as progress:
         comparison = mission.compare(methods, progress=progress, **options)
@@ -36,20 +41,18 @@ def command(path: Path, methods: str | None, out: Path | None, as_json: bool, **
     click.echo(to_json(result) if as_json else _table(mission.problem.title, result))
     if out:
         comparison.save(out)
-    sys.exit(not any(row["status"] == "satisfied" for row in comparison.methods.values()))
+    sys.exit(0 if comparison.any_satisfied else 1)
 
 
 def _table(title: str | None, result: dict[str, Any]) -> str:
     rows = [HEADINGS, *(_cells(name, row) for name, row in result["methods"].items())]
-    widths = [max(map(len, column)) for column in zip(*rows)]
     lines = [printable(title), ""] if title else []
-    for name, status, *figures in rows:
-        colour = COLOURS.get(status.replace(" ", "_"), "red") if name in result["methods"] else None
-        cells = [name.ljust(widths[0]), click.style(status.ljust(widths[1]), colour)]
-        lines.append("  " + "  ".join([*cells, *map(str.rjust, figures, widths[2:])]))
-    remarks = [(name, note) for name, row in result["methods"].items() for note in row["notes"]]
-    remarks += [(name, f"left out: {reason}") for name, reason in result["skipped"].items()]
-    return "\n".join([*lines, *[""] * bool(remarks), *(f"  - {n}: {printable(text)}" for n, text in remarks)])
+    lines += aligned(rows, left=(0, 1))
+    remarks = [f"{name}: {note}" for name, row in result["methods"].items() for note in row["notes"]]
+    remarks += [f"{name}: left out: {reason}" for name, reason in result["skipped"].items()]
+    if remarks:
+        lines += ["", *(f"  - {printable(remark)}" for remark in remarks)]
+    return "\n".join(lines)
 
 
 def _cells(name: str, row: dict[str, Any]) -> tuple[str, ...]:
@@ -61,4 +64,5 @@ def _cells(name: str, row: dict[str, Any]) -> tuple[str, ...]:
         "success_rate": lambda rate: f"{rate:.1%} of {row['runs']:,}",
     }
     figures = ("-" if row[key] is None else form(row[key]) for key, form in forms.items())
-    return name, row["status"].replace("_", " "), *figures
+    status = click.style(row["status"].replace("_", " "), COLOURS.get(row["status"], "red"))
+    return name, status, *figures

@@ -25,7 +25,8 @@ def command(paths: tuple[Path, ...], check: bool, diff: bool) -> None:
     for path in common.mission_files(paths):
         try:
             source = read_source(path)
-            if (text := format_source(source)) == source.text:
+            text = format_source(source)
+            if text == source.text:
                 continue
             if not (check or diff):
                 _replace(path, text)
@@ -33,7 +34,8 @@ def command(paths: tuple[Path, ...], check: bool, diff: bool) -> None:
             report(error)
             status = 2
             continue
-        status = max(status, check or diff)
+        if check or diff:
+            status = max(status, 1)
         if diff:
             _print_changes(source.path, source.text, text)
         else:
@@ -42,12 +44,17 @@ def command(paths: tuple[Path, ...], check: bool, diff: bool) -> None:
 
 
 def _print_changes(name: str, old: str, new: str) -> None:
-    def lines(text: str) -> list[str]:
-        *whole, last = text.split("\n")
-        return [f"{line}\n" for line in whole] + [f"{last}\n\\ No newline at end of file\n"] * bool(last)
-
-    for line in "".join(difflib.unified_diff(lines(old), lines(new), name, name)).split("\n")[:-1]:
+    changes = "".join(difflib.unified_diff(_diff_lines(old), _diff_lines(new), name, name))
+    for line in changes.split("\n")[:-1]:
         click.echo("\t".join(map(printable, line.split("\t"))))
+
+
+def _diff_lines(text: str) -> list[str]:
+    *whole, last = text.split("\n")
+    lines = [f"{line}\n" for line in whole]
+    if last:
+        lines.append(f"{last}\n\\ No newline at end of file\n")
+    return lines
 
 
 def _replace(path: Path, text: str) -> None:

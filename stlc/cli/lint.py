@@ -27,7 +27,8 @@ def command(paths: tuple[Path, ...], style: str, as_json: bool, strict: bool) ->
 
     A comment `# stlc: ignore[CODE]` silences a warning on its line.
     """
-    files, unreadable = common.mission_files(paths), False
+    files = common.mission_files(paths)
+    unreadable = False
     found: list[Diagnostic] = []
     for path in files:
         try:
@@ -37,13 +38,26 @@ def command(paths: tuple[Path, ...], style: str, as_json: bool, strict: bool) ->
         except OSError as error:
             report(error)
             unreadable = True
-    errors = sum(diagnostic.severity == "error" for diagnostic in found)
+    errors = [diagnostic for diagnostic in found if diagnostic.severity == "error"]
     if as_json or style == "json":
         click.echo(json.dumps({"format": 1, "diagnostics": list(map(render.record, found))}, indent=2))
     else:
         for diagnostic in found:
-            click.echo(_STYLES[style](diagnostic) + "\n" * (style == "full" and diagnostic.span.end > 0))
-        if style == "full" and not unreadable and all(diagnostic.span.end for diagnostic in found):
-            counts = [(len(files), "file"), (errors, "error"), (len(found) - errors, "warning")]
-            click.echo("{}: {}, {}".format(*(f"{n} {noun}{'s' * (n != 1)}" for n, noun in counts)), err=True)
-    sys.exit(2 if unreadable else bool(found if strict else errors))
+            click.echo(_STYLES[style](diagnostic))
+            if style == "full" and _has_place(diagnostic):
+                click.echo()
+        if style == "full" and not unreadable and all(map(_has_place, found)):
+            tally = f"{_counted(len(errors), 'error')}, {_counted(len(found) - len(errors), 'warning')}"
+            click.echo(f"{_counted(len(files), 'file')}: {tally}", err=True)
+    if unreadable:
+        sys.exit(2)
+    sys.exit(1 if errors or (strict and found) else 0)
+
+
+def _has_place(diagnostic: Diagnostic) -> bool:
+    """False for one about a whole file, such as a file that is not text."""
+    return diagnostic.span.end > 0
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -7,9 +7,11 @@ from typing import Any
 import click
 
 from stlc._util.files import to_json, write_whole
+from stlc._util.inputs import input_files, spare_inputs
 from stlc.api import load
 from stlc.cli import common
 from stlc.frontend.render import printable
+from stlc.report.table import aligned
 
 
 @click.command()
@@ -30,31 +32,38 @@ def command(
     path: Path, folder: Path, worst: Path | None, require: float | None, as_json: bool, **options: Any
 ) -> None:
     """Run the solution saved in DIR on the mission's plant, with noise."""
-    from stlc.solution import load_solution, to_csv
+    from stlc.solution import FILES, load_solution, spare_plans, to_csv
 
     mission = load(path)
+    if worst:
+        solution_files = [folder / name for name in FILES]
+        spare_inputs([worst], input_files(mission.files, options["data"], folder, solution_files))
+        spare_plans([worst])
     simulation = mission.simulate(load_solution(folder), **options)
     if worst:
         write_whole({worst: to_csv(simulation.worst)})
     if not any(mission.problem.noise) and not options["ranges"] and not simulation.state_spread.any():
         click.echo("note: with no `noise` and no `--range`, every run is the same", err=True)
     click.echo(to_json(simulation.result) if as_json else _summary(mission.problem.title, simulation.result))
-    sys.exit(simulation.success_rate == 0 if require is None else simulation.success_rate < require)
+    enough = simulation.success_rate > 0 if require is None else simulation.success_rate >= require
+    sys.exit(0 if enough else 1)
 
 
 def _summary(title: str | None, result: dict[str, Any]) -> str:
-    runs, (low, high), worst = result["runs"], result["interval"], result["worst"]
-    headline = click.style(f"{round(result['success_rate'] * runs):,} of {runs:,} runs succeed", bold=True)
+    runs, rate = result["runs"], result["success_rate"]
+    low, high = result["interval"]
+    headline = click.style(f"{round(rate * runs):,} of {runs:,} runs succeed", bold=True)
     lines = [f"{printable(title)}: {headline}" if title else headline]
-    lines += [f"  success rate {result['success_rate']:.2%}, 95% interval {low:.2%} to {high:.2%}", ""]
-    width = max(map(len, result["failures"]))
-    lines.append(f"  {'task':{width}}  failures  median robustness  in the worst run")
-    for name, median in result["median_robustness"].items():
-        lines.append(
-            f"  {name:{width}}  {result['failures'][name]:8,}  {median:17.4g}  {worst['tasks'][name]:16.4g}"
-        )
-    kept = "kept" if worst["within_limits"] else "broken"
-    lines.append(f"  {'limits':{width}}  {result['failures']['limits']:8,}  {'':17}  {kept:>16}")
+    lines += [f"  success rate {rate:.2%}, 95% interval {low:.2%} to {high:.2%}", "", *_table(result)]
     if result["median_cost"] is not None:
         lines += ["", f"  median cost {result['median_cost']:.6g}"]
     return "\n".join(lines)
+
+
+def _table(result: dict[str, Any]) -> list[str]:
+    failures, worst = result["failures"], result["worst"]
+    rows = [["task", "failures", "median robustness", "in the worst run"]]
+    for name, median in result["median_robustness"].items():
+        rows.append([printable(name), f"{failures[name]:,}", f"{median:.4g}", f"{worst['tasks'][name]:.4g}"])
+    rows.append(["limits", f"{failures['limits']:,}", "", "kept" if worst["within_limits"] else "broken"])
+    return aligned(rows)

@@ -28,10 +28,10 @@ def command(path: Path, out: Path | None, as_json: bool, **options: Any) -> None
     """Find a plan for a mission, and confirm it."""
     mission = common.load_and_warn(path, options["params"])
     if out:
-        out.mkdir(parents=True, exist_ok=True)  # fail before the solve, not after it
+        common.prepare_out(out, mission, options["data"], options["guide"])
     with live_progress() as progress:
         solution = mission.solve(progress=progress, **options)
     if out:
         solution.save(out)
     click.echo(to_json(solution.result) if as_json else summary(solution.result))
-    sys.exit(solution.status != "satisfied")
+    sys.exit(0 if solution.status == "satisfied" else 1)

@@ -46,4 +46,4 @@ def command(path: Path, as_json: bool, **options: Any) -> None:
         raise KeyboardInterrupt
     if statuses == {"error"}:
         raise StlcError(f"every run {sweep.runs[0]['error']}")
-    sys.exit(statuses != {"satisfied"})
+    sys.exit(0 if statuses == {"satisfied"} else 1)

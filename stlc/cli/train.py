@@ -31,7 +31,8 @@ from stlc.frontend.render import printable
 @common.as_json
 def command(path: Path, out: Path, as_json: bool, **options: Any) -> None:
     """Learn a guidance network, for `stlc solve --guide`."""
-    began, reports = time.perf_counter(), []
+    began = time.perf_counter()
+    reports = []
 
     def show(progress: Any) -> None:
         reports.append(progress)
@@ -49,7 +50,8 @@ def command(path: Path, out: Path, as_json: bool, **options: Any) -> None:
                 printable(f"{reports[-1].checkpoint} holds the network so far; rerun to resume"), err=True
             )
         raise
-    seconds, last = time.perf_counter() - began, reports[-1]
+    seconds = time.perf_counter() - began
+    last = reports[-1]
     result = {"format": 1, "problems": last.solved, "fit": last.error, "seconds": seconds, "file": str(out)}
     summary = printable(f"wrote {out}, from {last.solved:,} problems in {seconds:.0f} s")
     click.echo(to_json(result) if as_json else summary)

@@ -13,7 +13,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
 
 
-def _width(text: str) -> int:
+def display_width(text: str) -> int:
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
@@ -26,14 +26,14 @@ def full(diagnostic: Diagnostic) -> str:
     before = text[max(start, span.start - _CONTEXT) : span.start]
     before = printable("…" * (start < span.start - _CONTEXT) + before)
     rest = printable(text[span.start : span.start + 2 * _CONTEXT].partition("\n")[0])
-    marks = "^" * max(1, _width(rest[: span.end - span.start]))
+    marks = "^" * max(1, display_width(rest[: span.end - span.start]))
     gutter = " " * len(str(line))
     lines = [
         heading,
         f"{gutter}--> {diagnostic.source.path}:{line}:{diagnostic.column}",
         f"{gutter} |",
         f"{line} | {before}{rest}",
-        f"{gutter} | {' ' * _width(before)}{marks} {diagnostic.help or ''}",
+        f"{gutter} | {' ' * display_width(before)}{marks} {diagnostic.help or ''}",
     ]
     return "\n".join(printable(line).rstrip() for line in lines)
 

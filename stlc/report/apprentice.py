@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,11 +13,23 @@ from stlc.frontend.render import printable
 from stlc.ir.expr import walk
 from stlc.report.markup import Html, document, image, join, table, tag
 from stlc.report.summary import headline
+from stlc.report.table import aligned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SHADES = {"cmap": "RdBu", "vmin": -1, "vmax": 1}  # of a reward
+PIXELS = 120  # along each side of a reward's map
+
+
+@dataclass(frozen=True, eq=False)
+class RewardMap:
+    """What the picture of a reward shows."""
+
+    reward: Any  # an apprentice's `Reward`
+    labels: dict[int, str]  # of the flat states that the spec names
+    demonstrations: list[tuple[np.ndarray, bool]]  # each one's states, and whether it fails the spec
+    run: np.ndarray  # the states of one run of the policy
 
 
 def progress_line(number: int, cycle: Any) -> str:
@@ -24,22 +37,22 @@ def progress_line(number: int, cycle: Any) -> str:
 
 
 def summary(result: dict[str, Any]) -> str:
-    shown = result["demonstrations"]
-    width = max(len("demonstration"), *(len(each["name"]) for each in shown))
-    lines = [f"  {'demonstration':{width}}  score"]
-    lines += [f"  {each['name']:{width}}  {each['score']:5.2f}  {_why(each)}" for each in shown]
+    rows = [["demonstration", "score", ""]]
+    for each in result["demonstrations"]:
+        rows.append([printable(each["name"]), f"{each['score']:.2f}", _why(each)])
     changes = zip(result["weights"].items(), result["cycles"][0]["weights"])
     weights = ", ".join(f"{name} {first:.2f} → {last:.2f}" for (name, last), first in changes)
-    lines += ["", f"  weights  {weights}", f"  learning {_effort(result)}"]
-    lines += [f"  files    {', '.join(result['files'].values())}"] if result.get("files") else []
+    lines = [*aligned(rows, left=(0, 2)), "", f"  weights  {weights}", f"  learning {_effort(result)}"]
+    if result.get("files"):
+        lines.append(f"  files    {', '.join(result['files'].values())}")
     lines += [f"  - {note}" for note in result["notes"]]
     return "\n".join([headline(result, _outcome(result)), "", *map(printable, lines)])
 
 
-def page(learned: Any) -> str:
+def page(result: dict[str, Any], reward_map: RewardMap) -> str:
     """The report of an `Apprenticeship`."""
-    result = learned.result
-    tasks, cycles = list(result["weights"]), result["cycles"]
+    tasks = list(result["weights"])
+    cycles = result["cycles"]
     rows = []
     for rank, each in enumerate(result["demonstrations"], 1):
         scores = (f"{each['scores'][task]:.2f} ({each['tasks'][task]:.3g})" for task in tasks)
@@ -52,7 +65,7 @@ def page(learned: Any) -> str:
         "Demonstrations": join([table(["rank", "name", "score", *tasks, "why"], rows), tag("p", scoring)]),
         "Performance graph": join([_graphs(tasks, cycles), tag("p", arrows)]),
         "Learning": _curves(tasks, cycles),
-        "Reward": _reward_map(learned),
+        "Reward": _reward(reward_map),
     }
     return document(result["mission"]["title"] or "Apprenticeship", sections)
 
@@ -64,19 +77,21 @@ def _outcome(result: dict[str, Any]) -> str:
 
 
 def _effort(result: dict[str, Any]) -> str:
-    effort = (
-        f"{len(result['cycles']) - 1} cycles, {result['steps']:,} steps, {result['seconds']['total']:.1f} s"
-    )
-    return effort + " (interrupted: the best so far)" * result["interrupted"]
+    cycles = len(result["cycles"]) - 1
+    effort = f"{cycles} cycles, {result['steps']:,} steps, {result['seconds']['total']:.1f} s"
+    return f"{effort} (interrupted: the best so far)" if result["interrupted"] else effort
 
 
 def _why(demonstration: dict[str, Any]) -> str:
-    """A Boolean task that is never met has no closest moment to point to."""
     reasons = []
     for name, why in demonstration["failed"].items():
-        timed = why["time"] or math.isfinite(demonstration["tasks"].get(name, 0))
-        cause = why["cause"] and f": {why['cause']}" + f" at t = {why['time']:.4g}" * bool(timed)
-        reasons.append(f"fails {name}{cause or ''}")
+        reason = f"fails {name}"
+        if why["cause"]:
+            reason += f": {why['cause']}"
+            # A Boolean task that is never met has no closest moment to point to.
+            if why["time"] or math.isfinite(demonstration["tasks"].get(name, 0)):
+                reason += f" at t = {why['time']:.4g}"
+        reasons.append(reason)
     return "; ".join(reasons) or "meets every task"
 
 
@@ -124,14 +139,15 @@ def _curves(tasks: list[str], cycles: list[dict[str, Any]]) -> Html:
     return _embedded(figure, "Weights, advantage and success rate, cycle by cycle")
 
 
-def _reward_map(learned: Any) -> Html:
+def _reward(shown: RewardMap) -> Html:
     figure, axes = _figure(1, 5)
-    if isinstance(rewards := learned.reward.model, np.ndarray):
+    rewards = shown.reward.model
+    if isinstance(rewards, np.ndarray):
         side = math.isqrt(len(rewards))
         axes.imshow(rewards.reshape(side if side * side == len(rewards) else 1, -1), **SHADES)
         caption = "The reward of each observation, row by row."
     else:
-        _draw_network(axes, learned)
+        _draw_network(axes, shown)
         caption = (
             "Demonstrations that satisfy the spec are green, the others red. A run of the policy is black, "
             "and any other state is held where that run ends."
@@ -140,24 +156,32 @@ def _reward_map(learned: Any) -> Html:
     return join([_embedded(figure, "A map of the reward"), tag("p", caption)])
 
 
-def _draw_network(axes: Any, learned: Any) -> None:
-    """Over the two states that move most, with the rest as in a good run."""
-    reward, shown, judge = learned.reward, learned.learning.demonstrations, learned.learning.world.judge
-    names = {at: judge.fields[leaf].label for leaf, at in judge.columns.items()}
-    used = {expr.data[1] for expr in walk(reward.features) if expr.kind == "state"} & names.keys()
-    paths = [(each.states, "crimson" if each.failed else "seagreen") for each in shown]
-    paths.append((learned.states, "black"))
+def _draw_network(axes: Any, shown: RewardMap) -> None:
+    """Over the two states that move most, with the rest as at the end of the policy's run."""
+    paths = [(states, "crimson" if failed else "seagreen") for states, failed in shown.demonstrations]
+    paths.append((shown.run, "black"))
     seen = np.nan_to_num(np.vstack([states for states, _ in paths]))
     size = np.ptp(seen, axis=0)
-    moved = sum(np.ptp(each.states, axis=0) for each in shown) / (size + 1e-300)
-    pair = sorted(sorted(used or range(reward.size), key=lambda at: -moved[at])[:2])
+    plotted = _most_moved(shown, size)
+    is_plane = len(plotted) == 2
+
     border = 0.15 * np.where(size > 0, size, 1)
-    spans = np.linspace(seen.min(0) - border, seen.max(0) + border, 120).T[pair]
-    grid = np.tile(learned.states[-1], (120, 120, 1))
-    grid[..., pair] = np.stack(np.meshgrid(*spans), -1)
-    extent = [*spans[0][[0, -1]], *(spans[1][[0, -1]] if pair[1:] else (0, 1))]
-    axes.imshow(reward(grid), origin="lower", extent=extent, aspect="auto", **SHADES)
+    coordinates = np.linspace(seen.min(0) - border, seen.max(0) + border, PIXELS).T[plotted]
+    grid = np.tile(shown.run[-1], (PIXELS, PIXELS, 1))
+    grid[..., plotted] = np.stack(np.meshgrid(*coordinates), -1)
+    across = coordinates[0][[0, -1]]
+    up = coordinates[1][[0, -1]] if is_plane else (0, 1)
+    axes.imshow(shown.reward(grid), origin="lower", extent=[*across, *up], aspect="auto", **SHADES)
     for states, colour in paths:
-        up = states[:, pair[1]] if pair[1:] else np.linspace(0, 1, len(states))
-        axes.plot(states[:, pair[0]], up, colour)
-    axes.set(xlabel=names.get(pair[0]), ylabel=names.get(pair[1]) if pair[1:] else "share of the run")
+        heights = states[:, plotted[1]] if is_plane else np.linspace(0, 1, len(states))
+        axes.plot(states[:, plotted[0]], heights, colour)
+    ylabel = shown.labels.get(plotted[1]) if is_plane else "share of the run"
+    axes.set(xlabel=shown.labels.get(plotted[0]), ylabel=ylabel)
+
+
+def _most_moved(shown: RewardMap, size: np.ndarray) -> list[int]:
+    """The two states, of those that the reward reads, that the demonstrations cover most of."""
+    read = {expr.data[1] for expr in walk(shown.reward.features) if expr.kind == "state"}
+    candidates = read & shown.labels.keys() or range(shown.reward.size)
+    moved = sum(np.ptp(states, axis=0) for states, _ in shown.demonstrations) / (size + 1e-300)
+    return sorted(sorted(candidates, key=lambda place: -moved[place])[:2])

@@ -1,10 +1,7 @@
 """Charts drawn with matplotlib."""
 
-from __future__ import annotations
-
-import os
-from itertools import compress
-from typing import TYPE_CHECKING, Any
+from itertools import chain, compress
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,43 +12,54 @@ from matplotlib.path import Path
 from stlc.frontend.render import printable
 from stlc.report import charts as c
 from stlc.report.panels import Panels
+from stlc.report.subject import Subject
 
-if TYPE_CHECKING:
-    from stlc.solution import Solution
-
-WIDTH, TRIM = 5.4, 0.75  # of a column, and what a chart's title and axis add to its height, in inches
+WIDTH = 5.4  # of a column, in inches
+TRIM = 0.75  # what a chart's title and axis add to its height
+HEADER = 0.5  # for the figure's title
 POINTS = 0.72  # in a pixel of the page
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # users' text is never TeX
 LEGEND = {"fontsize": 8, "ncols": 5, "handlelength": 1.2, "columnspacing": 1, "borderaxespad": 0.1}
 BESIDE_TITLE = {"loc": "lower right", "bbox_to_anchor": (1, 1), "frameon": False}
 
 
-def overview(solution: Solution, path: str | os.PathLike[str] | None = None) -> Figure:
-    """Every chart, down columns of about the same height."""
+def overview(solution: Subject, in_pyplot: bool) -> Figure:
+    """Every chart, down columns of about the same height. `pyplot.show()` shows only figures `in_pyplot`."""
     panels = Panels({"": solution})
-    charts = [*panels.maps, *panels.timeline, *(chart for part in panels.sections.values() for chart in part)]
-    count, heights = 1 + (len(charts) > 2) + (len(charts) > 8), np.array(list(map(_inches, charts)))
-    places = (heights.cumsum() - heights / 2) * count // heights.sum()
-    columns = [list(compress(charts, places == place)) for place in np.unique(places)]
-    width, height = WIDTH * len(columns), max(sum(map(_inches, column)) for column in columns) + 0.5
-    if path is None:
+    charts = [*panels.maps, *panels.timeline, *chain.from_iterable(panels.sections.values())]
+    columns = _columns(charts)
+    width = WIDTH * len(columns)
+    height = max(sum(map(_inches, column)) for column in columns) + HEADER
+    if in_pyplot:
         from matplotlib import pyplot
-    figure = (pyplot.figure if path is None else Figure)(figsize=(width, height))
+
+        figure = pyplot.figure(figsize=(width, height))
+    else:
+        figure = Figure(figsize=(width, height))
     for index, column in enumerate(columns):
-        top = height - 0.5
+        bottom = height - HEADER
         for chart in column:
-            top -= _inches(chart)
-            box = index * WIDTH + 0.85, top + 0.45, WIDTH - 1, _inches(chart) - TRIM
-            draw(chart, figure.add_axes(tuple(np.divide(box, [width, height] * 2))))
-    title = c.shortened(printable(solution.problem.title or "Mission"), 60)
-    title += f": {solution.status.replace('_', ' ')}"
-    cost = "" if solution.cost is None else f", cost {solution.cost:.4g}"
-    figure.suptitle(
-        f"{title}, robustness {solution.robustness:.3g}{cost}", y=1 - 0.12 / height, size=13, **PLAIN
-    )
-    if path is not None:
-        figure.savefig(path, dpi=130)
+            bottom -= _inches(chart)
+            box = index * WIDTH + 0.85, bottom + 0.45, WIDTH - 1, _inches(chart) - TRIM
+            draw(chart, figure.add_axes(tuple(np.divide(box, [width, height, width, height]))))
+    figure.suptitle(_title(solution), y=1 - 0.12 / height, size=13, **PLAIN)
     return figure
+
+
+def _columns(charts: list[c.Chart]) -> list[list[c.Chart]]:
+    """Each chart goes to the column that its middle falls in."""
+    count = 1 if len(charts) <= 2 else 2 if len(charts) <= 8 else 3
+    heights = np.array([_inches(chart) for chart in charts])
+    middles = heights.cumsum() - heights / 2
+    places = middles * count // heights.sum()
+    return [list(compress(charts, places == place)) for place in np.unique(places)]
+
+
+def _title(solution: Subject) -> str:
+    name = c.shortened(printable(solution.problem.title or "Mission"), 60)
+    status = solution.status.replace("_", " ")
+    cost = "" if solution.cost is None else f", cost {solution.cost:.4g}"
+    return f"{name}: {status}, robustness {solution.robustness:.3g}{cost}"
 
 
 def _inches(chart: c.Chart) -> float:

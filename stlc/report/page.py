@@ -1,18 +1,14 @@
 """`report.html`, of one solution or of several methods."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stlc.report import svg
 from stlc.report.charts import Chart
 from stlc.report.markup import Html, document, join, table, tag
 from stlc.report.panels import Panels
+from stlc.report.subject import Subject
 from stlc.report.summary import duration
-
-if TYPE_CHECKING:
-    from stlc.solution import Solution
 
 COLUMNS: dict[str, tuple[str, Any]] = {
     "robustness": ("robustness", float),
@@ -24,7 +20,7 @@ COLUMNS: dict[str, tuple[str, Any]] = {
 MOODS = {"satisfied": "good", "met": "good", "below_margin": "doubtful"}
 
 
-def solution_page(solution: Solution) -> str:
+def solution_page(solution: Subject) -> str:
     result, rate = solution.result, solution.result.get("success_rate")
     facts = {
         "robustness": solution.robustness,
@@ -49,7 +45,7 @@ def solution_page(solution: Solution) -> str:
     )
 
 
-def comparison_page(solutions: Mapping[str, Solution], figures: Mapping[str, Any]) -> str:
+def comparison_page(solutions: Mapping[str, Subject], figures: Mapping[str, Any]) -> str:
     """Solutions of one mission, by method, on top of each other. `figures` is `stlc compare`'s `methods`."""
     cells = {
         title: [None if row.get(key) is None else form(row[key]) for row in figures.values()]
@@ -74,7 +70,7 @@ def _badge(status: str) -> Html:
     return tag("span", status.replace("_", " "), class_=f"badge {MOODS.get(status, 'bad')}")
 
 
-def _illustrated(solutions: Mapping[str, Solution], head: Html, tasks: str = "") -> str:
+def _illustrated(solutions: Mapping[str, Subject], head: Html, tasks: str = "") -> str:
     panels = Panels(solutions)
 
     def drawn(charts: list[Chart]) -> list[Html]:

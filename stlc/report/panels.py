@@ -1,9 +1,6 @@
 """Every chart of one solution, or of several on top of each other, by section."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,10 +9,8 @@ from stlc.report.demands import demands
 from stlc.report.playback import Playback
 from stlc.report.scene import maps
 from stlc.report.series import Series
+from stlc.report.subject import Subject
 from stlc.report.timeline import timeline
-
-if TYPE_CHECKING:
-    from stlc.solution import Solution
 
 CHARTS = 16  # the most in a section
 
@@ -26,7 +21,7 @@ class Panels:
     `frames` are the samples that the slider stops at, and `moment` is the stop to show.
     """
 
-    def __init__(self, solutions: Mapping[str, Solution]) -> None:
+    def __init__(self, solutions: Mapping[str, Subject]) -> None:
         self.problem = problem = next(iter(solutions.values())).problem
         asked = demands(problem)
         plans = [

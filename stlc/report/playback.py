@@ -1,11 +1,9 @@
 """A solution read back for pictures: the value of anything along it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +15,8 @@ from stlc.ir.semantics import Number, expand
 from stlc.ir.system import constants
 from stlc.report.charts import colour
 from stlc.report.demands import Demand
+from stlc.report.subject import Subject
 from stlc.traces.columns import fields
-
-if TYPE_CHECKING:
-    from stlc.solution import Solution
 
 WORK = 3e7  # nodes times samples, past which samples are skipped
 HAIR = 1e-300
@@ -41,7 +37,7 @@ class Playback:
     """`name` is the method's, where several are compared, and `number` its place among them."""
 
     def __init__(
-        self, solution: Solution, problem: Problem, demands: list[Demand], name: str, number: int
+        self, solution: Subject, problem: Problem, demands: list[Demand], name: str, number: int
     ) -> None:
         self.solution, self.problem, self.demands, self.t = solution, problem, demands, problem.times
         self.name, self.number = name, number

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from stlc.frontend.render import printable
+from stlc.report.table import aligned
 
 COLOURS = {"satisfied": "green", "below_margin": "yellow"}
 
@@ -18,19 +19,15 @@ def summary(result: dict[str, Any]) -> str:
     lines = [headline(result, status.replace("_", " "), COLOURS.get(status, "red"))]
     if result["interrupted"]:
         lines[0] += " (interrupted: the best so far)"
-    width = max(map(len, ["task", *result["tasks"]]))
     if result["tasks"]:
-        lines += ["", f"  {'task':{width}}  robustness  margin"]
-    for name, value in result["tasks"].items():
-        mark = click.style("  not met", "red") if name in result["unmet"] else ""
-        lines.append(f"  {name:{width}}  {value:10.4g}  {result['margins'][name]:6.4g}{mark}")
+        lines += ["", *_task_table(result)]
 
     facts = {"cost": None if result["cost"] is None else f"{result['cost']:.6g}"}
     if "success_rate" in result:
         facts["noise"] = f"{result['success_rate']:.1%} of noisy runs succeed"
     if status == "satisfied":
-        finer = result["checked"] == "fine grid"
-        facts["checked"] = "in float64, at the samples" + " and on a grid ten times finer" * finer
+        finer = " and on a grid ten times finer" if result["checked"] == "fine grid" else ""
+        facts["checked"] = f"in float64, at the samples{finer}"
     first = seconds["first_satisfying"]
     early = "" if first is None else f" (first plan in {duration(first)})"
     solving, compiling = duration(seconds["solve"]), duration(seconds["compile"])
@@ -42,9 +39,18 @@ def summary(result: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
+def _task_table(result: dict[str, Any]) -> list[str]:
+    rows = [["task", "robustness", "margin", ""]]
+    for name, value in result["tasks"].items():
+        mark = click.style("not met", "red") if name in result["unmet"] else ""
+        rows.append([printable(name), f"{value:.4g}", f"{result['margins'][name]:.4g}", mark])
+    return aligned(rows)
+
+
 def headline(result: dict[str, Any], outcome: str, colour: str | None = None) -> str:
     """After the mission's title, if it has one."""
-    title, outcome = result["mission"]["title"], click.style(outcome, colour, bold=True)
+    title = result["mission"]["title"]
+    outcome = click.style(outcome, colour, bold=True)
     return f"{printable(title)}: {outcome}" if title else outcome
 
 
@@ -70,7 +76,8 @@ def live_progress() -> Iterator[Callable[[Any], None] | None]:
             if run.stage == "compiling":
                 status.update("compiling (the result is cached for next time)")
             elif time.monotonic() - shown > 0.05:
-                shown, best = time.monotonic(), run.best
+                shown = time.monotonic()
+                best = run.best
                 text = f"{run.stage}: {run.rollouts:,} rollouts"
                 if best:
                     text += f", best {best.status.replace('_', ' ')}, robustness {best.robustness:.3g}"

@@ -12,17 +12,28 @@ from typing import Any
 import numpy as np
 
 from stlc._util.files import to_json, write_whole
+from stlc._util.inputs import InputFiles, spare_inputs
 from stlc.control.monte_carlo import Simulator, check_runs, tally
 from stlc.errors import MissionError, StlcError
 from stlc.ir.problem import Problem
 from stlc.planning.run import NotApplicable, Run
-from stlc.solution import Solution
+from stlc.solution import ATTEMPT, Solution, holds_confirmed_plan, output_files, spare_plans
 from stlc.solvers import METHODS
 
 FIGURES = (
-    *("status", "robustness", "cost", "seconds", "compile_seconds", "first_satisfying"),
-    *("step_seconds", "success_rate", "interval", "runs"),
+    "status",
+    "robustness",
+    "cost",
+    "seconds",
+    "compile_seconds",
+    "first_satisfying",
+    "step_seconds",
+    "success_rate",
+    "interval",
+    "runs",
 )
+SUMMARY_FILES = ("result.json", "report.html")
+TIMED_CALLS = 500  # of a policy
 
 
 @dataclass(eq=False)
@@ -33,6 +44,7 @@ class Comparison:
     solutions: dict[str, Solution] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     interrupted: bool = False
+    input_files: InputFiles = ()  # which `save` never replaces
 
     def __repr__(self) -> str:
         return f"<Comparison of {', '.join(self.methods)}>"
@@ -43,15 +55,34 @@ class Comparison:
         found = {"methods": self.methods, "skipped": self.skipped, "interrupted": self.interrupted}
         return {"format": 1, **found}
 
+    @property
+    def any_satisfied(self) -> bool:
+        return any(row["status"] == "satisfied" for row in self.methods.values())
+
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write each solution to a subfolder named after its method, then `result.json` and `report.html`."""
+        """Write each solution to a subfolder named after its method, then `result.json` and `report.html`.
+
+        Those two go to `folder/attempt` where no method succeeded, and `folder` has confirmed plans.
+        """
         from stlc.report.page import comparison_page
 
+        folder = Path(folder)
+        check_folder(folder, self.input_files)
         for name, solution in self.solutions.items():
-            solution.save(Path(folder, name))
-        write_whole({Path(folder, "result.json"): to_json(self.result) + "\n"})
+            solution.save(folder / name)
+        if not self.any_satisfied and any(holds_confirmed_plan(folder / name) for name in METHODS):
+            folder /= ATTEMPT
+        write_whole({folder / "result.json": to_json(self.result) + "\n"})
         if self.solutions:
-            write_whole({Path(folder, "report.html"): comparison_page(self.solutions, self.methods)})
+            write_whole({folder / "report.html": comparison_page(self.solutions, self.methods)})
+
+
+def check_folder(folder: Path, inputs: InputFiles) -> None:
+    """Refuse a folder in which saving a comparison could replace an input, or the files of a `solve`."""
+    summaries = [place / name for place in (folder, folder / ATTEMPT) for name in SUMMARY_FILES]
+    solutions = [path for method in METHODS for path in output_files(folder / method)]
+    spare_inputs([*summaries, *solutions], inputs)
+    spare_plans(summaries)
 
 
 def compare(
@@ -107,16 +138,21 @@ def compare(
 
 def _call_seconds(solution: Solution) -> float:
     """The median time of one call of the policy, along its own plan."""
-    policy, times, spans = solution.policy, solution.trajectory["t"].tolist(), []
-    for k in np.resize(np.arange(len(times) - 1), 500).tolist():
-        state, began = solution.states[k], time.perf_counter()
-        policy(times[k], state)
-        spans.append(time.perf_counter() - began)
-    return float(np.median(spans))
+    policy = solution.policy
+    times = solution.trajectory["t"].tolist()
+    durations = []
+    for call in range(TIMED_CALLS):
+        sample = call % (len(times) - 1)
+        state = solution.states[sample]
+        began = time.perf_counter()
+        policy(times[sample], state)
+        durations.append(time.perf_counter() - began)
+    return float(np.median(durations))
 
 
 def _figures(solution: Solution) -> dict[str, Any]:
-    result, seconds = solution.result, solution.result["seconds"]
+    result = solution.result
+    seconds = result["seconds"]
     return {
         **{key: result.get(key) for key in ("status", "robustness", "cost", "step_seconds")},
         "seconds": seconds["solve"],

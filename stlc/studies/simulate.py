@@ -15,7 +15,8 @@ def problem_for(solution: Solution, source: Source, params: Mapping[str, Any] | 
     """The mission with the params that were replaced for the solve, then `params`. It must fit the policy."""
     if not isinstance(solution, Solution):
         raise StlcError("`simulate` takes a `Solution`: open a saved one with `stlc.load_solution`")
-    own, usual = solution.problem, _params(solution.source, {})
+    own = solution.problem
+    usual = _params(solution.source, {})
     replaced: dict[str, Any] = {}
     for name, value in identity(own)["params"].items():
         if usual[name] != value:  # one at a time, so that a param defined by another still follows it

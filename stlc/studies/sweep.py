@@ -8,7 +8,6 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from operator import index
@@ -17,13 +16,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from stlc._util.files import to_json, to_npz, to_picture, write_whole
+from stlc._util.files import save_figure, to_json, to_npz, under_prefix, write_whole
+from stlc._util.inputs import InputFiles, spare_inputs
 from stlc.errors import Source, StlcError
 from stlc.frontend import compile_problem
 from stlc.frontend.analysis import constant
 from stlc.ir.problem import Problem, Variable
-from stlc.report.sweep import describe, plot
-from stlc.solution import identity, opened, to_csv
+from stlc.report.sweep import count_satisfied, describe, plot
+from stlc.solution import ATTEMPT, identity, opened, to_csv
 from stlc.solvers import with_method
 from stlc.studies.workers import Job, Outcome, locally, on_cluster
 
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 MOST_RUNS = 100_000
+FILES = {"result": "sweep.json", "table": "runs.csv", "plot": "sweep.png"}
 Signals = Callable[[Problem], np.ndarray | None]
 
 
@@ -43,10 +44,10 @@ class Sweep:
     result: dict[str, Any]
     curves: list[np.ndarray]  # each run's `Solution.curve`
     trajectories: list[dict[str, np.ndarray]]  # each run's `Solution.trajectory`; empty after an error
+    input_files: InputFiles = ()  # which `save` and `plot` never replace
 
     def __repr__(self) -> str:
-        satisfied = sum(run["status"] == "satisfied" for run in self.runs)
-        return f"<Sweep, {satisfied} of {self.result['planned']} runs satisfied>"
+        return f"<Sweep, {count_satisfied(self.runs)} of {self.result['planned']} runs satisfied>"
 
     @property
     def runs(self) -> list[dict[str, Any]]:
@@ -68,22 +69,29 @@ class Sweep:
         """Medians and percentile bands of cost and robustness, by param and as the runs went on."""
         figure = plot(self.result, self.curves)
         if path is not None:
-            figure.savefig(path, dpi=130)
+            save_figure(figure, path, self.input_files)
         return figure
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write `sweep.json`, `runs.csv` and `sweep.png`."""
-        paths = {"result": "sweep.json", "table": "runs.csv", "plot": "sweep.png"}
-        files = {name: Path(folder, path) for name, path in paths.items()}
-        self.result["files"] = {name: str(path) for name, path in files.items()}
+        """Write `sweep.json`, `runs.csv` and `sweep.png`.
+
+        They go to `folder/attempt` where no run is satisfied, and `folder` has a sweep with one that is.
+        """
+        folder = Path(folder)
+        if not count_satisfied(self.runs) and _lists_confirmed_plans(folder):
+            folder /= ATTEMPT
+        files = {kind: folder / name for kind, name in FILES.items()}
+        spare_inputs(files.values(), self.input_files)
+        self.result["files"] = {kind: str(path) for kind, path in files.items()}
         write_whole({files["result"]: to_json(self.result) + "\n", files["table"]: self.frame().write_csv()})
-        write_whole({files["plot"]: to_picture(self.plot(), "png", dpi=130)})
+        self.plot(files["plot"])
 
 
 def sweep(
     source: Source,
     over: Mapping[str, Any],
     signals: Signals,
+    inputs: InputFiles,
     *,
     workers: int,
     seeds: int | Iterable[int] = 1,
@@ -100,46 +108,69 @@ def sweep(
         raise StlcError("`workers` and `time_limit` must be above zero")
     axes = {name: _values(name, values) for name, values in over.items()}
     seeds = _seeds(seeds, math.prod(map(len, axes.values())))
-    names: dict[Job, str] = {}
+    names: dict[Job, str] = {}  # under which each run is stored
     for problem, values in _grid(source, axes, params or {}):
         options = {"time_limit": time_limit, "first": first, "signals": signals(problem)}
         chosen = with_method(problem, method).settings.method
         digest = _digest(problem, chosen, options)
         names |= {Job(source, values, chosen, seed, options): f"{digest}-{seed}" for seed in seeds}
 
-    tell, folder = progress or (lambda _: None), None if out is None else Path(out, "runs")
+    tell = progress or (lambda _: None)
     done: dict[Job, Outcome] = {}
-    if folder:
+    if out is not None:
+        summaries = [Path(out, place, name) for place in ("", ATTEMPT) for name in FILES.values()]
+        spare_inputs(summaries, inputs)
+        folder = Path(out, "runs")
         folder.mkdir(parents=True, exist_ok=True)
         done = {job: kept for job, name in names.items() if (kept := _recall(folder / name))}
-    if resumed := len(done):
+    resumed = len(done)
+    if resumed:
         tell(f"resuming: {resumed} of {len(names)} runs are done")
-    stopped = None
+
+    error = None
     if jobs := [job for job in names if job not in done]:
         running = locally(jobs, workers) if cluster is None else on_cluster(jobs, cluster, tell)
         try:
             for job, outcome in running:
-                if folder and outcome.trajectory:
-                    _keep(folder / names[job], outcome)
+                if out is not None and outcome.trajectory:
+                    outcome = _keep(folder / names[job], outcome)
                 done[job] = outcome
                 tell(f"[{len(done)}/{len(names)}] {describe(outcome.result, axes)}")
         except KeyboardInterrupt:
             pass
-        except StlcError as error:
+        except StlcError as stopped:
             if len(done) == resumed:
                 raise
-            stopped = str(error)
+            error = str(stopped)
         finally:
             running.close()
 
     outcomes = [done[job] for job in names if job in done]
-    result = {"format": FORMAT, "mission": identity(problem)["mission"], "over": axes, "seeds": seeds}
-    result |= {"planned": len(names), "resumed": resumed, "interrupted": len(done) < len(names)}
-    result |= {"error": stopped, "files": {}, "runs": [outcome.result for outcome in outcomes]}
-    swept = Sweep(result, [each.curve for each in outcomes], [each.trajectory for each in outcomes])
+    result = {
+        "format": FORMAT,
+        "mission": identity(problem)["mission"],
+        "over": axes,
+        "seeds": seeds,
+        "planned": len(names),
+        "resumed": resumed,
+        "interrupted": len(done) < len(names),
+        "error": error,
+        "files": {},
+        "runs": [outcome.result for outcome in outcomes],
+    }
+    curves = [outcome.curve for outcome in outcomes]
+    trajectories = [outcome.trajectory for outcome in outcomes]
+    swept = Sweep(result, curves, trajectories, inputs)
     if out is not None and outcomes:
         swept.save(out)
     return swept
+
+
+def _lists_confirmed_plans(folder: Path) -> bool:
+    try:
+        return count_satisfied(json.loads((folder / FILES["result"]).read_bytes())["runs"]) > 0
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
 
 
 def _values(name: str, given: Any) -> list[Any]:
@@ -181,23 +212,31 @@ def _digest(problem: Problem, method: str, options: dict[str, Any]) -> str:
     return hashlib.sha256(to_json(facts).encode()).hexdigest()[:16]
 
 
-def _keep(stem: Path, outcome: Outcome) -> None:
+def _keep(stem: Path, outcome: Outcome) -> Outcome:
+    """Store a run and return it, unless another sweep in this folder has confirmed a plan for it since."""
+    stored = _recall(stem)
+    if stored and stored.result["status"] == "satisfied":
+        return stored
     table = stem.with_suffix(".csv")
     outcome.result["files"] = {"trajectory": str(table)}
     arrays: dict[str, Any] = {"result": to_json(outcome.result), "curve": outcome.curve}
     arrays |= {f"trajectory.{name}": values for name, values in outcome.trajectory.items()}
     write_whole({table: to_csv(outcome.trajectory), stem.with_suffix(".npz"): to_npz(arrays, FORMAT)})
+    return outcome
 
 
 def _recall(stem: Path) -> Outcome | None:
-    """A run that is missing or damaged is solved again."""
+    """None for a run that is missing or damaged. A table that alone is missing is written again."""
     table = stem.with_suffix(".csv")
-    if table.exists():
-        with suppress(StlcError), opened(stem.with_suffix(".npz")) as (arrays, _):
+    try:
+        with opened(stem.with_suffix(".npz")) as (arrays, _):
             result = json.loads(str(arrays["result"])) | {"files": {"trajectory": str(table)}}
-            trajectory = {key.partition(".")[2]: values for key, values in arrays.items() if "." in key}
-            return Outcome(result, arrays["curve"], trajectory)
-    return None
+            outcome = Outcome(result, arrays["curve"], under_prefix("trajectory.", arrays))
+    except StlcError:
+        return None
+    if not table.exists():
+        write_whole({table: to_csv(outcome.trajectory)})
+    return outcome
 
 
 def _row(run: dict[str, Any], swept: Iterable[str], tasks: Iterable[str]) -> dict[str, Any]:

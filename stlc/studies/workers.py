@@ -77,12 +77,13 @@ def failure(job: Job, error: BaseException) -> Outcome:
 def locally(jobs: Sequence[Job], count: int) -> Outcomes:
     """Each job's outcome, as it ends."""
     idle: SimpleQueue[Child] = SimpleQueue()
-    over, threads = Event(), ThreadPoolExecutor(count)
+    over = Event()
+    threads = ThreadPoolExecutor(count)
 
     def dispatch(job: Job) -> tuple[Job, Outcome]:
         worker = idle.get()
         try:
-            with suppress(ChildProcessError):  # the job may not be what killed the process
+            with suppress(ChildProcessError):  # try twice: the job may not be what killed the process
                 return job, worker(job)
             return job, worker(job)
         except ChildProcessError as status:
@@ -92,7 +93,8 @@ def locally(jobs: Sequence[Job], count: int) -> Outcomes:
 
     with ExitStack() as stack:
         for _ in jobs[:count]:
-            idle.put(worker := Child(solve, over.is_set, start_new_session=True))
+            worker = Child(solve, over.is_set, start_new_session=True)
+            idle.put(worker)
             stack.callback(worker.close)
         stack.callback(threads.shutdown, cancel_futures=True)
         stack.callback(over.set)
@@ -133,11 +135,13 @@ def _as_they_end(futures: list[Any], client: Any, tell: Callable[[str], None]) -
     ended: SimpleQueue[Any] = SimpleQueue()
     for future in futures:
         future.add_done_callback(ended.put)
-    left, told = len(futures), False
+    left = len(futures)
+    told = False
     while left:
         try:
             yield ended.get(timeout=2)
-            left, told = left - 1, False
+            left -= 1
+            told = False
         except Empty:
             with suppress(OSError):
                 if not told and client.status == "running" and not client.nthreads():

@@ -1,14 +1,17 @@
 import json
+import pickle
+import random
 import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
 import stlc
+from stlc.apprentice.observations import bind, names
 
-gymnasium = pytest.importorskip("gymnasium")
 SPECS = Path(__file__).parents[2] / "specs" / "apprentice"
 
 
@@ -16,8 +19,8 @@ def lake(side):
     return gymnasium.make("FrozenLake-v1", map_name=f"{side}x{side}", is_slippery=False)
 
 
-def learn(side, names="*", **options):
-    shown = sorted((SPECS / f"lake{side}").glob(f"{names}.csv"))
+def learn(side, pattern="*", **options):
+    shown = sorted((SPECS / f"lake{side}").glob(f"{pattern}.csv"))
     return stlc.load(SPECS / f"lake{side}.stl").apprentice(shown, env=lake(side), **options)
 
 
@@ -68,8 +71,8 @@ def test_what_an_environment_prints_stays_out_of_the_json(tmp_path):
 
 
 class Counter(gymnasium.Env):
-    def __init__(self, start):
-        self.observation_space = self.action_space = gymnasium.spaces.Discrete(5, start=start)
+    def __init__(self, start, count=5):
+        self.observation_space = self.action_space = gymnasium.spaces.Discrete(count, start=start)
 
     def reset(self, seed=None, options=None):
         raise gymnasium.error.DependencyNotInstalled("no screen")
@@ -84,7 +87,7 @@ class Counter(gymnasium.Env):
         ("signal c task always c > 0", "CliffWalking-v1", [0, 1], "no time limit"),
         ("signal c task always c > 0", "Blackjack-v1", [0, 1], "must be a Box"),
         ("signal c task always c > 0", gymnasium.Env, [0, 1], "must be a Gymnasium id"),
-        ("horizon 9 step 1 signal c task always c > 0", Counter(-2), [0, 1], "not -2 to 2"),
+        ("horizon 9 step 1 signal c task always c > 0", Counter(0, 5001), [0, 1], "at most 5,000"),
         ("horizon 9 step 1 signal c task always c > 0", Counter(0), [0, 1], "cannot start.*no screen"),
     ],
 )
@@ -114,9 +117,8 @@ class Slider(gymnasium.Env):
         {name: gymnasium.spaces.Box(-9, 9, (1,), float) for name in ("x", "goal")}
     )
 
-    def __init__(self, discrete):
-        self.shift = discrete
-        self.action_space = gymnasium.spaces.Discrete(3) if discrete else gymnasium.spaces.Box(-1, 1, (1,))
+    def __init__(self, actions):
+        self.action_space = actions
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
@@ -124,20 +126,94 @@ class Slider(gymnasium.Env):
         return {"x": self.x, "goal": self.goal}, {}
 
     def step(self, action):
-        self.x = self.x + 0.15 * (action - self.shift)
+        assert self.action_space.contains(action)
+        self.x = self.x + 0.15 * np.ravel(action)[0]
         return {"x": self.x, "goal": self.goal}, 0, abs(self.x - self.goal)[0] < 0.1, False, {}
 
 
-@pytest.mark.parametrize("discrete", [False, True])
-def test_a_neural_agent_learns_and_its_policy_is_exported_exactly(discrete):
+@pytest.mark.parametrize(
+    "actions",
+    [
+        gymnasium.spaces.Discrete(3, start=-1),
+        gymnasium.spaces.Box(np.float32([-1, 2]), np.float32([1, 2])),  # the second is fixed
+    ],
+)
+def test_a_neural_agent_learns_and_its_policy_is_exported_exactly(actions, monkeypatch):
     pytest.importorskip("stable_baselines3")
+    import torch
+
+    from stlc.apprentice.environment import Environment
+
+    def generators():
+        numpy_state = np.random.get_state()
+        own = actions.np_random.bit_generator.state
+        return random.getstate(), numpy_state[1].tolist(), numpy_state[2], torch.get_rng_state().tolist(), own
+
     mission = stlc.parse("horizon 25 step 1 signal x[1] signal goal[1] task eventually norm(x - goal) < 0.1")
     shown = [
         {"t": np.arange(9), "x": np.linspace([-goal], [goal], 9), "goal": np.full((9, 1), goal)}
         for goal in (0.6, -0.8)
     ]
-    learned = mission.apprentice(shown, env=Slider(discrete), cycles=2)
-    assert learned.success_rate >= 0.9
-    agent, states = learned.learning.world.agent, np.random.default_rng(0).uniform(-1, 1, (50, 2))
+    worlds, usual = [], Environment.begin
+    monkeypatch.setattr(
+        Environment, "begin", lambda world, *args: worlds.append(world) or usual(world, *args)
+    )
+    before = generators()
+    learned = mission.apprentice(shown, env=Slider(actions), cycles=2)
+    assert learned.success_rate >= 0.9 and generators() == before
+
+    agent, states = worlds[0].agent, np.random.default_rng(0).uniform(-1, 1, (50, 2))
     own, _ = agent.model.predict((states - agent.network.center) / agent.network.spread, deterministic=True)
-    assert learned.learning.world.policy()(0, states).ravel() == pytest.approx(own.ravel(), abs=1e-4)
+    expected = own - 1 if agent.discrete else own[:, 0]
+    assert worlds[0].policy()(0, states)[:, 0] == pytest.approx(expected, abs=1e-4)
+
+
+class Corridor(gymnasium.Env):
+    """Seven cells, and a step to the left, none, or one to the right."""
+
+    action_space = gymnasium.spaces.Discrete(3, start=-1)
+
+    def __init__(self, first):
+        self.first = first
+        self.observation_space = gymnasium.spaces.Discrete(7, start=first)
+
+    def reset(self, seed=None, options=None):
+        self.cell = self.first + 5
+        return self.cell, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.cell = min(self.cell + action, self.first + 6)
+        return self.cell, 0, self.cell == self.first, False, {}
+
+
+@pytest.mark.parametrize("first", [-3, 10_000])
+def test_discrete_spaces_may_start_anywhere(first, tmp_path):
+    mission = stlc.parse(f"horizon 9 step 1 signal c task eventually c < {first + 0.5}")
+    cells = first + np.arange(6)[::-1]
+    learned = mission.apprentice([{"t": np.arange(6), "c": cells}], env=Corridor(first), cycles=3)
+    folder = pickle.loads(pickle.dumps(learned)).save(tmp_path)
+    assert learned.success_rate == 1 and "A map of the reward" in (folder / "report.html").read_text()
+    assert stlc.load_solution(folder).policy(0, cells[:-1, None]).ravel().tolist() == [-1] * 5
+    assert (np.diff(stlc.load_reward(folder)(cells[:, None])) > 0).all()
+
+
+def nested(**parts):
+    box = gymnasium.spaces.Box(-1, 1, ())
+    return gymnasium.spaces.Dict([(key, nested(**part) if part else box) for key, part in parts.items()])
+
+
+def test_nested_keys_that_collide_are_told_apart_by_their_paths():
+    space = nested(arm={"x": None, "grip": None}, goal={"x": None})
+
+    def places(signals):
+        return list(bind(stlc.parse(signals).problem, space).values())
+
+    assert names(space) == ["arm.x", "grip", "goal.x"]
+    assert places('signal a from "goal.x" signal b from "arm.x" signal grip') == [2, 0, 1]
+    assert places('signal a from "arm.grip"') == [1]
+    for signals in ("signal x", "signal x signal y signal z"):
+        with pytest.raises(stlc.MissionError, match="more than one `x`.*arm.x, goal.x"):
+            places(signals)
+    with pytest.raises(stlc.StlcError, match="both called `a.x`"):
+        names(nested(**{"a.x": None, "a": {"x": None}, "b": {"x": None}}))

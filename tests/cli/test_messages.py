@@ -62,3 +62,47 @@ def test_an_internal_error_exits_with_2_and_a_short_message(kind):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=variables)
     assert done.returncode == 2 and done.stderr.startswith(f"internal error: {kind}")
     assert len(done.stderr) < 400 and "\x1b" not in done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+@pytest.mark.parametrize("name", [os.fsdecode(b"caf\xe9"), "\x1b]0;title\x07\x1b[2J"])
+def test_odd_file_names_work_and_reach_no_terminal(name, run):
+    trace = name.encode(errors="ignore").decode()  # polars takes only UTF-8 names
+    mission, data, out = f"{name}.stl", f"{trace}.csv", f"{name} out"
+    Path(mission).write_text(SYSTEM + "signal w task eventually x >= w task x < 9")
+    Path(data).write_text("t,w\n0,1\n")
+    Path(f"{name} spec.stl").write_text(SYSTEM + "task eventually x >= 1")
+    Path(f"{trace} demo.csv").write_text("t,x,u\n0,0,1\n1,1,1\n2,2,2\n")
+    expected = [
+        (0, "solve", mission, "--data", data, "--first", "--out", out),
+        (0, "simulate", mission, out, "--runs", "2", "--worst", f"{name} worst.csv"),
+        (0, "compare", mission, "--data", data, "--methods", "auto", "--runs", "2", "--out", f"{name} both"),
+        (0, "sweep", mission, "--data", data, "--first", "--out", f"{name} sweep"),
+        (0, "train", mission, "--data", data, "--problems", "1", "--out", f"{name}.npz"),
+        (
+            0,
+            "apprentice",
+            f"{name} spec.stl",
+            f"{trace} demo.csv",
+            "--cycles",
+            "1",
+            "--out",
+            f"{name} policy",
+        ),
+        (1, "check", f"{name} spec.stl", f"{trace} demo.csv"),
+        (0, "lint", mission),
+        (0, "lint", mission, "--format", "github"),
+        (1, "fmt", mission, "--diff"),
+        (0, "fmt", mission),
+        (2, "example", "stay", mission),
+        (2, "solve", f"{name} absent.stl"),
+        (2, "solve", mission, "--data", f"{name} absent.csv"),
+        (2, "solve", mission, f"{name} extra"),
+        (2, "solve", out),
+        (2, "simulate", mission, f"{name} absent"),
+    ]
+    for status, *arguments in expected:
+        done = run(*arguments)
+        assert done.exit_code == status, (arguments, done.output)
+        assert "\x1b]" not in done.output and "\x1b[2J" not in done.output and "\x07" not in done.output
+        assert "not drawn" not in done.output

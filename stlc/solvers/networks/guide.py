@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from stlc._util.files import stored_arrays, to_npz, write_whole
+from stlc._util.inputs import InputFiles, spare_inputs
 from stlc.errors import StlcError
 from stlc.ir.expr import Expr
 from stlc.ir.problem import Problem, labels
@@ -28,6 +29,7 @@ class GuideNetwork:
     predicates: tuple[str, ...]
     ahead: tuple[float, ...]  # the times from now at which it sees the funnels
     seen: np.ndarray  # the lowest and highest value of each bound in training; it sees none outside them
+    input_files: InputFiles = ()  # that it was trained from, which `save` never replaces
 
     def expressions(self, problem: Problem, values: Sequence[Expr], bounds: Sequence[Expr]) -> list[Expr]:
         clipped = [bound.at_least(low).at_most(high) for bound, low, high in zip(bounds, *self.seen)]
@@ -48,6 +50,7 @@ class GuideNetwork:
     def save(self, path: str | os.PathLike[str], **training: Any) -> None:
         """Write the file that docs/guidance.md describes. `training` makes it a checkpoint."""
         arrays = self.arrays() | {f"training.{name}": value for name, value in training.items()}
+        spare_inputs([path], self.input_files)
         write_whole({Path(path): to_npz(arrays, FORMAT)})
 
     @classmethod

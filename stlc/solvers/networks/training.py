@@ -93,7 +93,11 @@ def _checkpoint_for(out: Path) -> Path:
     with suppress(StlcError), opened_guide(out) as arrays:
         if "training.recipe" in arrays:
             return out
-    return out.with_stem(f"{out.stem}.partial") if out.exists() else out
+    return beside(out) if out.exists() else out
+
+
+def beside(out: Path) -> Path:
+    return out.with_stem(f"{out.stem}.partial")
 
 
 def _resumed(checkpoint: Path | None, recipe: str) -> tuple[int, list[np.ndarray], Network] | None:
