@@ -12,7 +12,7 @@ GREEN, RED, AMBER, SKY = "#23965a", "#d13b30", "#d9a013", "#6fb1d6"
 INK, GREY, FRAME, GRID, WHITE = "#1f2933", "#616e7c", "#cbd2d9", "#edf0f3", "#ffffff"
 GAP = np.full((1, 2), np.nan)
 COLUMNS = 600  # that a long line is thinned to
-HUGE = 1e150
+HUGE = 1e150  # larger values are not drawn: their squares would overflow
 UNNAMED = " "  # the label of a line that has a reading in the legend, and no key
 
 Range = tuple[float, float]
@@ -29,22 +29,25 @@ class Style:
     align: str = ""  # of a text: "center" or "left"
 
 
-LINE, THIN, DASHED, LIMB = Style(2), Style(1.1, opacity=0.8), Style(1.1, dashed=True), Style(4, opacity=0.55)
-REGION, HALO = Style(1.1, fill=0.25), Style(0.8, fill=0.05, opacity=0.6, dashed=True)
+LINE = Style(2)
+THIN = Style(1.1, opacity=0.8)
+DASHED = Style(1.1, dashed=True)
+LIMB = Style(4, opacity=0.55)
+REGION = Style(1.1, fill=0.25)
+HALO = Style(0.8, fill=0.05, opacity=0.6, dashed=True)
 SOLID = Style(1.1, fill=0.25, opaque=True)
-SHADE, BAR = Style(fill=0.14), Style(fill=0.85)
-DOT, SPECK, TEXT, HEADING = (
-    Style(10, dots=True),
-    Style(5, dots=True),
-    Style(align="center"),
-    Style(align="left"),
-)
+SHADE = Style(fill=0.14)
+BAR = Style(fill=0.85)
+DOT = Style(10, dots=True)
+SPECK = Style(5, dots=True)
+TEXT = Style(align="center")
+HEADING = Style(align="left")
 
 
 @dataclass(frozen=True, eq=False)
 class Shape:
     style: Style
-    points: np.ndarray  # rows of x and y; a row of NaN lifts the pen
+    points: np.ndarray  # rows of x and y; a row of NaN separates two pieces
     colour: str = INK
     label: str = ""  # for the legend, or the text itself
     frames: Sequence[np.ndarray] = ()  # the points at each stop of the slider
@@ -77,8 +80,10 @@ class Chart:
         across = _ticks(*self.x, 7)
         if self.logarithmic:
             across = {k: f"{10.0**k:g}" for k in range(math.ceil(self.x[0]), math.floor(self.x[1]) + 1)}
+        if max(map(len, across.values())) >= 7:  # long labels need more room
+            across = _ticks(*self.x, 4)
         up = {} if self.ylabel is None else _ticks(*self.y, max(4, 10 * self.height))
-        return across if max(map(len, across.values())) < 7 else _ticks(*self.x, 4), up
+        return across, up
 
     @property
     def legend(self) -> list[Shape]:
@@ -110,14 +115,14 @@ def split(points: np.ndarray) -> list[np.ndarray]:
 
 
 def curve(x: np.ndarray, y: np.ndarray, columns: int = COLUMNS) -> np.ndarray:
-    """A line's points. A long one keeps the least and the greatest of each stretch, so no spike is lost."""
-    if (size := len(x) // columns) > 2:
+    """A line's points. A long one is thinned by min-max decimation, so that no spike is lost."""
+    size = len(x) // columns
+    if size > 2:
         rows = np.pad(y, (0, -len(y) % size), "edge").reshape(-1, size)
-        extremes = [
-            np.fmin(rows, np.inf).argmin(axis=1),
-            np.fmax(rows, -np.inf).argmax(axis=1),
-        ]  # past any NaN
-        kept = np.union1d(np.arange(0, len(y), size) + extremes, [0, len(x) - 1])
+        # `fmin` and `fmax` turn each NaN into an infinity that cannot win.
+        least = np.fmin(rows, np.inf).argmin(axis=1)
+        greatest = np.fmax(rows, -np.inf).argmax(axis=1)
+        kept = np.union1d(np.arange(0, len(y), size) + [least, greatest], [0, len(x) - 1])
         x, y = x[kept], y[kept]
     return np.column_stack([x, y])
 
@@ -139,8 +144,12 @@ def extent(*values: Any, pad: float = 0.08) -> Range:
     flat = np.concatenate([[], *map(np.ravel, values)])
     flat = flat[abs(flat) < HUGE]
     low, high = (flat.min(), flat.max()) if len(flat) else (0.0, 0.0)
-    level = high - low <= 1e-9 * abs(high) + 1 / HUGE
-    room = 0.1 * abs(high) + (abs(high) < 1 / HUGE) if level else pad * (high - low)
+    if high - low > 1e-9 * abs(high) + 1 / HUGE:
+        room = pad * (high - low)
+    elif abs(high) < 1 / HUGE:  # a constant zero
+        room = 1.0
+    else:
+        room = 0.1 * abs(high)
     return float(low - room), float(high + room)
 
 

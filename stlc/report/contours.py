@@ -1,4 +1,4 @@
-"""The outline of the set in which a function of the plane is at least zero, found on a grid.
+"""The outline of the set in which a function of the plane is at least zero, by marching squares.
 
 A field takes x and y with frames on the first axis. A box is a row of least and a row of greatest x and y.
 """
@@ -20,13 +20,14 @@ def corners(points: np.ndarray) -> np.ndarray:
 
 def to_edge(field: Field, path: np.ndarray) -> np.ndarray:
     """One Newton step from each point of a path towards the outline."""
-    step = np.maximum(1e-7 * abs(path).max(axis=1), 1e-10)[:, None, None]
-    values = field(path[:, :1, None] + step * [0, 1, 0], path[:, 1:, None] + step * [0, 0, 1])[:, 0]
-    slope = (values[:, 1:] - values[:, :1]) / step[:, 0]
-    return -values[:, :1] * slope / (slope**2).sum(axis=1, keepdims=True)
+    fd_step = np.maximum(1e-7 * abs(path).max(axis=1), 1e-10)[:, None, None]
+    values = field(path[:, :1, None] + fd_step * [0, 1, 0], path[:, 1:, None] + fd_step * [0, 0, 1])[:, 0]
+    gradient = (values[:, 1:] - values[:, :1]) / fd_step[:, 0]
+    return -values[:, :1] * gradient / (gradient**2).sum(axis=1, keepdims=True)
 
 
 def sampled(field: Field, boxes: np.ndarray, size: int = COARSE) -> tuple[np.ndarray, ...]:
+    """x, y and the field, on a grid over each frame's box."""
     axes = np.linspace(boxes[:, 0], boxes[:, 1], size, axis=-1)
     x, y = axes[:, 0, None, :], axes[:, 1, :, None]
     return np.broadcast_arrays(x, y, field(x, y))
@@ -36,11 +37,11 @@ def zoomed(field: Field, boxes: np.ndarray) -> np.ndarray:
     """Each frame's box, shrunk to the cells in which the field may reach zero, however few they are."""
     for _ in range(8):
         values = sampled(field, boxes)[2]
-        slack = sum(abs(np.gradient(values, axis=axis)) for axis in (1, 2))
-        near = (values + slack >= 0) | (values == values.max(axis=(1, 2), keepdims=True))
+        change_in_a_cell = sum(abs(np.gradient(values, axis=axis)) for axis in (1, 2))
+        near = (values + change_in_a_cell >= 0) | (values == values.max(axis=(1, 2), keepdims=True))
         hits = np.stack([near.any(axis=1), near.any(axis=2)], axis=1)
-        margins = np.stack([hits.argmax(axis=2), hits[..., ::-1].argmax(axis=2)], axis=1)
-        cuts = (margins - 1).clip(0) / (COARSE - 1)
+        empty_cells = np.stack([hits.argmax(axis=2), hits[..., ::-1].argmax(axis=2)], axis=1)
+        cuts = (empty_cells - 1).clip(0) / (COARSE - 1)  # the share to cut from each side
         boxes = boxes + cuts * [[1], [-1]] * np.ptp(boxes, axis=1, keepdims=True)
         if cuts.sum(axis=1).max() < 0.4:
             break

@@ -13,8 +13,10 @@ from stlc.ir.limits import smooth_parts
 from stlc.ir.problem import Problem
 
 UNTIL = re.compile(r"\b(until|since)\b")
+MOST_EXCUSES = 4  # alternatives that are followed sample by sample
 
-# It must hold at all of its times, or at some, or as events decide; or it is the trigger of an `implies`.
+# keep: it must hold at all of its times.    reach: at one of them.
+# maybe: as events decide.                   when: it is the trigger of an `implies`.
 Role = Literal["keep", "reach", "maybe", "when"]
 
 
@@ -55,34 +57,23 @@ def demands(problem: Problem) -> list[Demand]:
 
 
 def _within(asked: Demand, formula: f.Formula, positive: bool, text: str) -> Iterator[Demand]:
+    """The demands in `formula`, or in its negation unless `positive`. `asked` is what lies around it."""
     match formula:
         case f.Not(body):
             yield from _within(asked, body, not positive, text)
-        case f.Always(window) | f.Eventually(window) | f.Until(window):
-            early, late = (-window.end, -window.start) if window.past else (window.start, window.end)
-            every = isinstance(formula, f.Always) == positive
-            role = asked.role if every or asked.role == "when" else "reach"
-            inner = replace(
-                asked, span=formula.span, start=asked.start + early, end=asked.end + late, role=role
-            )
-            if isinstance(formula, f.Until):
-                left, right = _sides(formula.span, text)
-                before = replace(inner, span=left, role="maybe", start=min(asked.start, inner.start))
-                once = positive and asked.role == "keep" and asked.start == asked.end and not window.past
-                if once and not any(map(f.is_temporal, f.children(formula))):
-                    before = replace(before, role="keep", ended_by=(formula.right, inner.start))
-                yield from _within(before, formula.left, positive, text)
-                inner = replace(inner, span=right, role="reach" if positive else "maybe")
-            yield from _within(inner, f.children(formula)[-1], positive, text)
+        case f.Always() | f.Eventually() | f.Until():
+            yield from _within_window(asked, formula, positive, text)
         case f.Implies(left, right):
             trigger = replace(asked, role="when" if positive else asked.role, span=formula.span)
             yield from _within(trigger, left, True, text)
-            yield from _within(_excused(asked, right, [f.Not(left)] * positive), right, positive, text)
+            response = _excused(asked, right, [f.Not(left)]) if positive else asked
+            yield from _within(response, right, positive, text)
         case f.And(parts) | f.Or(parts) if not _is_plain(formula):
             plain = tuple(filter(_is_plain, parts))
             groups = [part for part in parts if not _is_plain(part)]
             groups += [type(formula)(plain)] if len(plain) > 1 else plain
-            choices = [] if isinstance(formula, f.And) == positive else groups[:6]
+            needs_all = isinstance(formula, f.And) == positive
+            choices = [] if needs_all else groups[: MOST_EXCUSES + 2]  # enough to tell if there are too many
             for part in groups:
                 others = [other if positive else f.Not(other) for other in choices if other is not part]
                 yield from _within(_excused(asked, part, others), part, positive, text)
@@ -91,9 +82,31 @@ def _within(asked: Demand, formula: f.Formula, positive: bool, text: str) -> Ite
         case _:
             name = formula.name if isinstance(formula, f.Named) else ""
             label = name or _own_text(formula, asked.span, text)
-            label = "not " * (not positive) + label if label else text[asked.span.start : asked.span.end]
+            if not label:
+                label = text[asked.span.start : asked.span.end]
+            elif not positive:
+                label = f"not {label}"
             formula = formula if positive else f.Not(formula)
             yield replace(asked, formula=formula, name=name, label=" ".join(label.split()))
+
+
+def _within_window(
+    asked: Demand, formula: f.Always | f.Eventually | f.Until, positive: bool, text: str
+) -> Iterator[Demand]:
+    window = formula.window
+    early, late = (-window.end, -window.start) if window.past else (window.start, window.end)
+    needs_all = isinstance(formula, f.Always) == positive
+    role = asked.role if needs_all or asked.role == "when" else "reach"
+    inner = replace(asked, span=formula.span, start=asked.start + early, end=asked.end + late, role=role)
+    if isinstance(formula, f.Until):
+        left_span, right_span = _sides(formula.span, text)
+        before = replace(inner, span=left_span, role="maybe", start=min(asked.start, inner.start))
+        is_asked_once = positive and asked.role == "keep" and asked.start == asked.end and not window.past
+        if is_asked_once and not any(map(f.is_temporal, f.children(formula))):
+            before = replace(before, role="keep", ended_by=(formula.right, inner.start))
+        yield from _within(before, formula.left, positive, text)
+        inner = replace(inner, span=right_span, role="reach" if positive else "maybe")
+    yield from _within(inner, f.children(formula)[-1], positive, text)
 
 
 def _sides(span: Span, text: str) -> tuple[Span, Span]:
@@ -114,7 +127,7 @@ def _excused(asked: Demand, part: f.Formula, others: list[f.Formula]) -> Demand:
     """As asked of `part`, when any of the `others` would do instead."""
     if not others or asked.role != "keep":
         return asked
-    if len(others) > 4 or any(map(f.is_temporal, [part, *others])):
+    if len(others) > MOST_EXCUSES or any(map(f.is_temporal, [part, *others])):
         return replace(asked, role="maybe")
     return replace(asked, unless=(*asked.unless, *others))
 

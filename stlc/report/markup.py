@@ -59,4 +59,6 @@ def _base64(data: bytes) -> str:
 
 
 def _spelled(value: Any) -> str:
-    return "–" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "–"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -17,11 +17,12 @@ COLUMNS: dict[str, tuple[str, Any]] = {
     "step_seconds": ("control step", duration),
     "success_rate": ("success", "{:.1%}".format),
 }
-MOODS = {"satisfied": "good", "met": "good", "below_margin": "doubtful"}
+BADGE_CLASSES = {"satisfied": "good", "met": "good", "below_margin": "doubtful"}
 
 
 def solution_page(solution: Subject) -> str:
-    result, rate = solution.result, solution.result.get("success_rate")
+    result = solution.result
+    rate = result.get("success_rate")
     facts = {
         "robustness": solution.robustness,
         "cost": solution.cost,
@@ -37,7 +38,7 @@ def solution_page(solution: Subject) -> str:
     ]
     if "limits" in solution.unmet:
         tasks.append(("limits", None, None, _badge("not met")))
-    remarks = ["interrupted: this is the best so far"] * result["interrupted"]
+    remarks = ["interrupted: this is the best so far"] if result["interrupted"] else []
     remarks += result["reasons"] + result["notes"]
     head = join([tag("p", _badge(solution.status), *shown[:12], class_="facts"), _listed(remarks)])
     return _illustrated(
@@ -67,7 +68,7 @@ def _listed(remarks: list[str]) -> str:
 
 
 def _badge(status: str) -> Html:
-    return tag("span", status.replace("_", " "), class_=f"badge {MOODS.get(status, 'bad')}")
+    return tag("span", status.replace("_", " "), class_=f"badge {BADGE_CLASSES.get(status, 'bad')}")
 
 
 def _illustrated(solutions: Mapping[str, Subject], head: Html, tasks: str = "") -> str:

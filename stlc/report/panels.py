@@ -37,24 +37,25 @@ class Panels:
                 "Robustness of each predicate": list(series.predicates()),
                 "Learning curve": list(_learning(plans)),
             }
-        self.sections = {
-            heading + f" ({CHARTS} of {len(charts)})" * (len(charts) > CHARTS): charts[:CHARTS]
-            for heading, charts in sections.items()
-        }
+        self.sections: dict[str, list[c.Chart]] = {}
+        for heading, charts in sections.items():
+            if len(charts) > CHARTS:
+                heading += f" ({CHARTS} of {len(charts)})"
+            self.sections[heading] = charts[:CHARTS]
 
 
 def _learning(plans: list[Playback]) -> Iterator[c.Chart]:
     """By rollouts, or where methods differ in what they count, by the logarithm of time."""
-    rollouts, seconds, *measures = zip(*(plan.solution.curve.reshape(-1, 4).T for plan in plans))
-    timed = len(plans) > 1 or len(set(rollouts[0])) < 2
-    xs = [np.log10(each.clip(1e-4)) for each in seconds] if timed else rollouts
+    rollouts, seconds, costs, robustnesses = zip(*(plan.solution.curve.reshape(-1, 4).T for plan in plans))
+    by_time = len(plans) > 1 or len(set(rollouts[0])) < 2
+    xs = [np.log10(each.clip(1e-4)) for each in seconds] if by_time else rollouts
     x = np.concatenate(xs)
-    across = c.extent(*((np.floor(x), np.ceil(x)) if timed else (x, 0)), pad=0.02)
-    for title, ys in zip(("Cost", "Robustness"), measures):
+    across = c.extent(np.floor(x), np.ceil(x), pad=0.02) if by_time else c.extent(x, 0, pad=0.02)
+    xlabel = "seconds" if by_time else "rollouts"
+    for title, ys in (("Cost", costs), ("Robustness", robustnesses)):
         if len(x) > 1 and np.isfinite(np.concatenate(ys)).any():
             shapes = []
             for plan, points in zip(plans, map(c.curve, xs, ys)):
                 shapes.append(c.Shape(c.LINE, points, plan.colour(), plan.name))
                 shapes.append(c.Shape(c.SPECK, points[-1:] if len(points) > 30 else points, plan.colour()))
-            name = "seconds" if timed else "rollouts"
-            yield c.Chart(title, shapes, across, c.extent(*ys), name, timed=False, logarithmic=timed)
+            yield c.Chart(title, shapes, across, c.extent(*ys), xlabel, timed=False, logarithmic=by_time)

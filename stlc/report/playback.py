@@ -19,7 +19,7 @@ from stlc.report.subject import Subject
 from stlc.traces.columns import fields
 
 WORK = 3e7  # nodes times samples, past which samples are skipped
-HAIR = 1e-300
+JUST_UNDER = 1e-300
 
 
 def is_pointwise(expr: Expr) -> bool:
@@ -27,10 +27,11 @@ def is_pointwise(expr: Expr) -> bool:
 
 
 class _Signed(Number):
-    """At least zero only where the formula is true: a tie in a strict comparison is a hair under."""
+    """At least zero only where the formula is true: a tie in a strict comparison is just under."""
 
     def compare(self, formula: f.Compare) -> Expr:
-        return super().compare(formula) - HAIR * formula.strict
+        value = super().compare(formula)
+        return value - JUST_UNDER if formula.strict else value
 
 
 class Playback:
@@ -39,13 +40,18 @@ class Playback:
     def __init__(
         self, solution: Subject, problem: Problem, demands: list[Demand], name: str, number: int
     ) -> None:
-        self.solution, self.problem, self.demands, self.t = solution, problem, demands, problem.times
-        self.name, self.number = name, number
+        self.solution = solution
+        self.problem = problem
+        self.demands = demands
+        self.name = name
+        self.number = number
+        self.t = problem.times
         signals = [problem.numbers(solution.trajectory[each.name]) for each in problem.signals]
         columns = np.hstack([solution.states, solution.inputs, *signals]).T.copy()
         self.fields = fields(problem)
         self.rows: dict[Expr, Any] = dict(zip(self.fields, columns)) | {TIME: self.t}
-        self.scalars, self._semantics = constants(problem), _Signed()
+        self.scalars = constants(problem)
+        self._semantics = _Signed()
 
     @cached_property
     def predicates(self) -> dict[Demand, np.ndarray]:
@@ -82,16 +88,25 @@ class Playback:
         inside = (demand.start - slack <= self.t) & (self.t <= demand.end + slack)
         if demand.ended_by:
             right, opening = demand.ended_by
-            inside &= np.cumsum((self.robustness([right])[0] >= 0) & (self.t >= opening - slack)) == 0
-        return inside & ~(self.robustness(demand.unless) >= 0).any(axis=0) if demand.unless else inside
+            reached = (self.robustness([right])[0] >= 0) & (self.t >= opening - slack)
+            inside &= ~np.logical_or.accumulate(reached)
+        if demand.unless:
+            inside &= ~(self.robustness(demand.unless) >= 0).any(axis=0)
+        return inside
 
     def _across_samples(self, expr: Expr) -> np.ndarray:
-        if expr.op == "first":
-            return (self.t == 0) * 1.0
-        if expr.op in ("prev", "integral", "final"):
-            (row,) = self.values(expr.args)
-            earlier = np.r_[row[0] if expr.op == "prev" else 0, row[:-1]]
-            return {"prev": earlier, "integral": earlier.cumsum(), "final": row}[expr.op]
+        """An operator that reads other samples. Only windows need the monitor, and its machine code."""
+        match expr.op:
+            case "first":
+                return np.where(self.t == 0, 1.0, 0.0)
+            case "final":
+                return self.values(expr.args)[0]
+            case "prev":
+                (row,) = self.values(expr.args)
+                return np.r_[row[0], row[:-1]]
+            case "integral":
+                (row,) = self.values(expr.args)
+                return np.r_[0, row[:-1]].cumsum()
         from stlc.monitor.evaluation import Evaluator
         from stlc.runtime.grid import Grid
         from stlc.traces.reading import Trace

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,65 +15,107 @@ from stlc.ir.expr import ZERO, Expr, const, substitute
 from stlc.report import charts as c
 from stlc.report.demands import Demand
 from stlc.report.plane import Reads
-from stlc.report.playback import HAIR, Playback
+from stlc.report.playback import JUST_UNDER, Playback
 
 LINES = 40  # the most in a chart
 COLOURS = {"reach": c.GREEN, "keep": c.RED, "maybe": c.AMBER, "when": c.AMBER}  # of a bound, by its role
+
+
+class _Bound(NamedTuple):
+    """A comparison that is linear in one variable, solved for it."""
+
+    demand: Demand
+    level: Expr
+    coefficient: Expr  # of the variable; negative for an upper bound
+
+
+class _Limited(NamedTuple):
+    quantity: Expr
+    level: Expr
+    is_upper: bool
 
 
 class Series:
     """`frames` are the samples at which a legend reads its lines."""
 
     def __init__(self, plans: list[Playback], frames: np.ndarray) -> None:
-        self.plans, self.plan, self.frames = plans, plans[0], frames
-        self.problem, self.t, self.reads = self.plan.problem, self.plan.t, Reads()
+        self.plans = plans
+        self.plan = plans[0]
+        self.frames = frames
+        self.problem = self.plan.problem
+        self.t = self.plan.t
+        self.reads = Reads()
 
     def variables(self, mapped: bool) -> Iterator[c.Chart]:
         """Each with the bounds on it alone. If there is a map, only those to keep: the map has the rest."""
-        bounds: dict[Expr, list[tuple[Demand, Expr, Expr]]] = defaultdict(list)
-        for demand in self.plan.demands:
-            for part in f.conjuncts(demand.parts) if demand.role == "keep" or not mapped else ():
-                if isinstance(part, f.Compare) and len(read := self.reads.steered(part.value)) == 1:
-                    (leaf,) = read
-                    if not self.reads[slope := slopes(part.value).get(leaf, ZERO)]:
-                        bounds[leaf].append((demand, -substitute([part.value], {leaf: 0})[0] / slope, slope))
+        bounds = self._bounds([each for each in self.plan.demands if each.role == "keep" or not mapped])
         fields = self.plan.fields
         for variable, elements in groupby(fields, lambda leaf: fields[leaf].signal):
-            leaves, found = list(elements)[:LINES], defaultdict(list)
-            for index, leaf in enumerate(leaves):
-                for demand, level, slope in bounds[leaf][:LINES]:
-                    row, sign = self.plan.values([level, slope])
-                    row = np.where(self.plan.during(demand), row, np.nan)
-                    found[row.tobytes(), bool(sign[0] < 0), demand.role].append(index)
-            marks, levels = [], [np.frombuffer(key[0]) for key in found]
-            for row, ((_, upper, role), owners) in zip(levels, found.items()):
-                shared = len(set(owners)) == len(leaves)
-                colour = COLOURS[role] if shared or self.plan.name else c.colour(owners[0])
-                marks += self._bound(row, upper, ~np.isnan(row), colour, shaded=shared and role == "keep")
-            labels, held = variable.labels if variable.shape else (), leaves[0].kind != "state"
-            lines = self._lines([plan.values(leaves) for plan in self.plans], labels, held)
+            leaves = list(elements)[:LINES]
+            marks, levels = self._marks([bounds[leaf][:LINES] for leaf in leaves])
+            labels = variable.labels if variable.shape else ()
+            values = [plan.values(leaves) for plan in self.plans]
+            lines = self._lines(values, labels, held=leaves[0].kind != "state")
             yield self._chart(variable.name, lines, marks, levels, named=True)
+
+    def _bounds(self, demands: list[Demand]) -> dict[Expr, list[_Bound]]:
+        """By the variable that each is on."""
+        bounds = defaultdict(list)
+        for demand in demands:
+            for part in f.conjuncts(demand.parts):
+                if not isinstance(part, f.Compare) or len(self.reads.controlled(part.value)) != 1:
+                    continue
+                (leaf,) = self.reads.controlled(part.value)
+                coefficient = slopes(part.value).get(leaf, ZERO)
+                if not self.reads[coefficient]:
+                    (offset,) = substitute([part.value], {leaf: 0})
+                    bounds[leaf].append(_Bound(demand, -offset / coefficient, coefficient))
+        return bounds
+
+    def _marks(self, bounds_by_line: list[list[_Bound]]) -> tuple[list[c.Shape], list[np.ndarray]]:
+        """The shapes of a chart's bounds, and their levels. One that several lines have is drawn once."""
+        owners = defaultdict(list)
+        for line, bounds in enumerate(bounds_by_line):
+            for bound in bounds:
+                level, coefficient = self.plan.values([bound.level, bound.coefficient])
+                level = np.where(self.plan.during(bound.demand), level, np.nan)
+                owners[level.tobytes(), bool(coefficient[0] < 0), bound.demand.role].append(line)
+        marks, levels = [], []
+        for (stored, is_upper, role), lines in owners.items():
+            level = np.frombuffer(stored)
+            shared = len(set(lines)) == len(bounds_by_line)
+            colour = COLOURS[role] if shared or self.plan.name else c.colour(lines[0])
+            marks += self._bound(level, is_upper, ~np.isnan(level), colour, shaded=shared and role == "keep")
+            levels.append(level)
+        return marks, levels
 
     def quantities(self) -> Iterator[c.Chart]:
         """What other limits bound: a norm, a rate or a running total."""
-        found: dict[Span, list[tuple[Expr, Expr, bool]]] = defaultdict(list)
+        found: dict[Span, list[_Limited]] = defaultdict(list)
         for limit in self.problem.limits:
             for part in f.conjuncts(f.normal_form(limit.formula)):
-                if isinstance(part, f.Compare) and part.relation[0] in "<>":
-                    ops = [leaf.op for leaf in self.reads.steered(part.value)]
-                    if "final" not in ops and ops not in ([], ["var"]):  # `variables` bounds a lone one
-                        quantity, level, upper = part.left, part.right, part.relation[0] == "<"
-                        if not self.reads.steered(quantity):
-                            quantity, level, upper = level, quantity, not upper
-                        found[part.span].append((quantity, level, upper))
+                if isinstance(part, f.Compare) and (limited := self._limited(part)):
+                    found[part.span].append(limited)
         for span, parts in found.items():
-            quantities, limits, (upper, *_) = zip(*parts[:LINES])
-            levels, marks = self.plan.values(dict.fromkeys(limits)), []
-            for row in levels:
-                marks += self._bound(row, upper, True, c.RED, shaded=len(levels) == 1)
+            parts = parts[:LINES]
+            levels = self.plan.values(dict.fromkeys(part.level for part in parts))
+            marks = []
+            for level in levels:
+                marks += self._bound(level, parts[0].is_upper, True, c.RED, shaded=len(levels) == 1)
+            quantities = [part.quantity for part in parts]
             lines = self._lines([plan.values(quantities) for plan in self.plans])
             title = " ".join(self.problem.source.text[span.start : span.end].split())
             yield self._chart(title, lines, marks, levels)
+
+    def _limited(self, test: f.Compare) -> _Limited | None:
+        """None for an equality, a final value, and a lone variable, whose own chart has the bound."""
+        ops = [leaf.op for leaf in self.reads.controlled(test.value)]
+        if test.relation in ("==", "!=") or "final" in ops or ops in ([], ["var"]):
+            return None
+        left_is_less = test.relation in ("<", "<=")
+        if self.reads.controlled(test.left):
+            return _Limited(test.left, test.right, is_upper=left_is_less)
+        return _Limited(test.right, test.left, is_upper=not left_is_less)
 
     def predicates(self) -> Iterator[c.Chart]:
         """The robustness of each, in its funnel or else against its margin. Unmet tasks come first."""
@@ -87,7 +129,8 @@ class Series:
             lines = self._lines([[plan.predicates[each] for each in distinct] for plan in self.plans])
             marks = [c.Shape(c.THIN, np.array([[0, 0], [self.t[-1], 0]]), c.GREY)]
             levels = [np.array([first.margin])]
-            if (funnel := self._funnel(first.label)) is None:
+            funnel = self._funnel(first.label)
+            if funnel is None:
                 marks += self._margins(members[:LINES])
             else:
                 marks.append(c.Shape(c.SHADE, c.band(self.t, *funnel), c.GREEN, "funnel"))
@@ -128,7 +171,7 @@ class Series:
                 points = c.curve(self.t, row)
                 if held and len(points) == len(row):
                     points = np.column_stack([self.t.repeat(2)[1:], row.repeat(2)[:-1]])
-                readings = np.where(row == -HAIR, 0, row)[self.frames] if read_out else ()
+                readings = np.where(row == -JUST_UNDER, 0, row)[self.frames] if read_out else ()
                 label = plan.name or (labels[index] if labels else c.UNNAMED)
                 shapes.append(c.Shape(style, points, plan.colour(index), label, readings=readings))
         return shapes
@@ -136,9 +179,9 @@ class Series:
     def _chart(
         self, title: str, lines: list[c.Shape], marks: list[c.Shape], levels: Any, named: bool = False
     ) -> c.Chart:
-        """The view holds the lines, and those `levels` that would not flatten them. The rest are `named`."""
-        sound = np.isfinite(self.plan.solution.states).all(axis=1)
-        end = np.inf if sound.all() else 0.85 * self.t[sound.argmin()]  # before an attempt blows up
+        """The view holds the lines, and the `levels` near them. If `named`, the title lists the rest."""
+        finite = np.isfinite(self.plan.solution.states).all(axis=1)
+        end = np.inf if finite.all() else 0.85 * self.t[finite.argmin()]  # before an attempt diverges
         values = [line.points[line.points[:, 0] <= end, 1] for line in lines]
         low, high = c.extent(*values)
         near = [level[abs(level - level.clip(low, high)) <= 4 * (high - low)] for level in levels]

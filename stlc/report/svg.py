@@ -8,24 +8,26 @@ import numpy as np
 from stlc.report import charts as c
 from stlc.report.markup import Html, tag
 
-WIDTH, BELOW, ABOVE, RIGHT = 540, 34, 8, 12
+WIDTH = 540  # in pixels
+BELOW, ABOVE, RIGHT = 34, 8, 12  # the margins around the axes
 DETAIL = 5  # paths are in whole fifths of a pixel
 ANCHORS = {"center": "middle", "left": "start"}
 
 
 def figure(chart: c.Chart, progress: np.ndarray, moment: int) -> Html:
     """`progress` is the share of the horizon at each stop of the slider, and `moment` the stop to show."""
-    columns, rows = chart.ticks
-    digits = max(map(len, rows.values()), default=0)
-    left = max(46, 8 + 7 * digits) + 14 * bool(chart.ylabel) if rows else RIGHT
+    x_ticks, y_ticks = chart.ticks
+    left = _left_margin(chart, y_ticks)
     width = round(WIDTH - left - RIGHT)
     height = round(width * chart.height)
-    origin, scale = np.array([chart.x[0], chart.y[1]]), [width, -height] / np.ptp([chart.x, chart.y], axis=1)
+    origin = np.array([chart.x[0], chart.y[1]])
+    scale = [width, -height] / np.ptp([chart.x, chart.y], axis=1)
 
     def placed(points: np.ndarray) -> np.ndarray:
         return (chart.near(points) - origin) * scale
 
-    xs, ys = (np.array(list(columns)) - origin[0]) * scale[0], (np.array(list(rows)) - origin[1]) * scale[1]
+    xs = (np.array(list(x_ticks)) - origin[0]) * scale[0]
+    ys = (np.array(list(y_ticks)) - origin[1]) * scale[1]
     grid = "".join([*(f"M{x:.1f} 0v{height}" for x in xs), *(f"M0 {y:.1f}h{width}" for y in ys)])
     paths, drawn = [], []
     for shape in chart.shapes:
@@ -33,7 +35,7 @@ def figure(chart: c.Chart, progress: np.ndarray, moment: int) -> Html:
             ((x, y),) = placed(shape.points)
             drawn.append(_caption(shape.label, x, y + 4, ANCHORS[shape.style.align], class_="label"))
         else:
-            outlines = (_spelled(placed(points), shape.style) for points in (shape.points, *shape.frames))
+            outlines = (_path_data(placed(points), shape.style) for points in (shape.points, *shape.frames))
             paths.append(_path(shape, *outlines))
     if chart.timed:
         cursor = [f"M{share * width:.1f} 0v{height}" for share in progress]
@@ -44,8 +46,8 @@ def figure(chart: c.Chart, progress: np.ndarray, moment: int) -> Html:
     parts = [
         tag("svg", *inside, x=left, y=ABOVE, width=width, height=height),
         tag("rect", x=left, y=ABOVE, width=width, height=height, fill="none", stroke=c.FRAME),
-        *(_caption(text, left + x, ABOVE + height + 15) for x, text in zip(xs, columns.values())),
-        *(_caption(text, left - 5, ABOVE + y + 4, "end") for y, text in zip(ys, rows.values())),
+        *(_caption(text, left + x, ABOVE + height + 15) for x, text in zip(xs, x_ticks.values())),
+        *(_caption(text, left - 5, ABOVE + y + 4, "end") for y, text in zip(ys, y_ticks.values())),
         _caption(chart.xlabel, left + width / 2, ABOVE + height + 29),
         tag("g", _caption(chart.ylabel or "", -ABOVE - height / 2, 11), transform="rotate(-90)"),
     ]
@@ -54,6 +56,14 @@ def figure(chart: c.Chart, progress: np.ndarray, moment: int) -> Html:
     )
     caption = tag("figcaption", tag("b", chart.title, title=chart.title), *_legend(chart, moment))
     return tag("figure", caption, picture)
+
+
+def _left_margin(chart: c.Chart, y_ticks: dict[float, str]) -> int:
+    if not y_ticks:
+        return RIGHT
+    digits = max(map(len, y_ticks.values()))
+    for_ticks = max(46, 8 + 7 * digits)
+    return for_ticks + 14 if chart.ylabel else for_ticks
 
 
 def _legend(chart: c.Chart, moment: int) -> Iterator[Html]:
@@ -84,8 +94,8 @@ def _path(shape: c.Shape, outline: str, *frames: str) -> Html:
     )
 
 
-def _spelled(pixels: np.ndarray, style: c.Style) -> str:
-    """Path data: each piece's first point, and the steps from there."""
+def _path_data(pixels: np.ndarray, style: c.Style) -> str:
+    """Each piece's first point, and the steps from there."""
     points = np.rint(pixels * DETAIL)
     if style.dots:
         return "".join(f"M{x:.0f} {y:.0f}h0" for x, y in points[np.isfinite(points).all(axis=1)].tolist())
@@ -93,9 +103,10 @@ def _spelled(pixels: np.ndarray, style: c.Style) -> str:
     for piece in c.split(points):
         steps = np.diff(piece, axis=0)
         steps = steps[steps.any(axis=1)]
-        # A level or upright run is one step.
+        # Merge each horizontal or vertical run into one step.
         turns = (np.sign(steps[1:]) != np.sign(steps[:-1])).any(axis=1) | steps[1:].all(axis=1)
         steps = np.add.reduceat(steps, np.flatnonzero(np.r_[True, turns])) if len(steps) else np.zeros(2)
-        way = " ".join(map(str, steps.astype(int).ravel().tolist()))
-        found.append(f"M{piece[0, 0]:.0f} {piece[0, 1]:.0f}l{way}{'z' * bool(style.fill)}")
+        offsets = " ".join(map(str, steps.astype(int).ravel().tolist()))
+        closing = "z" if style.fill else ""
+        found.append(f"M{piece[0, 0]:.0f} {piece[0, 1]:.0f}l{offsets}{closing}")
     return "".join(found)
