@@ -38,7 +38,7 @@ def load(path: PathLike) -> Mission:
 
 
 def parse(text: str) -> Mission:
-    """Check a mission given as text."""
+    """Check a mission given as text. It can open no file."""
     return Mission(Source(text))
 
 
@@ -47,10 +47,11 @@ class Mission:
 
     def __init__(self, source: Source, template: Template | None = None) -> None:
         """`template` is the source's, where the caller has compiled it already."""
-        self.source = source
-        self.files = input_files(source.path)  # that it was read from, and that no output may replace
         self._template = template or Template(analyse(source))
         self.problem = self._template.problem
+        self.source = self.problem.source  # with the content of the files that it reads
+        beside = [Path(source.path).resolve().parent / name for name, _ in self.source.files]
+        self.files = input_files(source.path, beside)  # that it was read from, and that no output may replace
         self._compiled: dict[Hashable, Any] = {}
         self._monitor: Monitor | None = None
 

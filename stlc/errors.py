@@ -1,6 +1,7 @@
 """The exceptions that stlc raises, and the diagnostics that they carry."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -14,10 +15,21 @@ class Span:
 
 @dataclass(frozen=True)
 class Source:
-    """A mission's text, and the name that messages give it."""
+    """A mission's text, the name that messages give it, and the files that it reads."""
 
     text: str = ""
     path: str = "<mission>"
+    files: tuple[tuple[str, bytes], ...] = field(default=(), repr=False)  # by their paths from the mission
+    folder: str | None = None  # where files are still to be opened; a checked mission has them all
+
+    @property
+    def sha256(self) -> str:
+        """Of the text, and of the name and the content of any files."""
+        digest = hashlib.sha256(self.text.encode())
+        for name, content in self.files:
+            digest.update(f"\0{name}\0{len(content)}\0".encode())
+            digest.update(content)
+        return digest.hexdigest()
 
     def position(self, offset: int) -> tuple[int, int]:
         """The line and column of an offset, both from 1."""

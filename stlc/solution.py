@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import time
@@ -186,13 +185,16 @@ class Solution:
         arrays |= {"states": self.states, "inputs": self.inputs, "curve": self.curve, **self.policy.arrays()}
         arrays |= {f"trajectory.{name}": values for name, values in self.trajectory.items()}
         arrays |= {f"funnel.{name}": values for name, values in self.funnels.items()}
+        arrays["file_names"] = np.array([name for name, _ in self.source.files], str)
+        for index, (_, content) in enumerate(self.source.files):
+            arrays[f"file.{index}"] = np.frombuffer(content, np.uint8)
         return to_npz(arrays, FORMAT)
 
 
 def identity(problem: Problem) -> dict[str, Any]:
     """The part of a result that says which mission it is of."""
     values = named(problem.params, np.array([problem.param_values]))
-    mission = {"title": problem.title, "sha256": hashlib.sha256(problem.source.text.encode()).hexdigest()}
+    mission = {"title": problem.title, "sha256": problem.source.sha256}
     return {"mission": mission, "params": {name: value[0].tolist() for name, value in values.items()}}
 
 
@@ -201,13 +203,15 @@ def load_solution(folder: str | os.PathLike[str]) -> Solution:
     with opened(folder) as (arrays, path):
         policy = Policy.from_arrays(arrays)
         result = json.loads(str(arrays["result"]))
+        names = enumerate(arrays.get("file_names", ()))
+        files = tuple((str(name), arrays[f"file.{index}"].tobytes()) for index, name in names)
         states, inputs = arrays["states"], arrays["inputs"]
         fits = (states.shape[1], inputs.shape[1]) == (policy.states, len(policy.law.inputs))
         if not {"status", "mission", "params"} <= set(result) or not (fits or "observation" in result):
             raise ValueError("the parts are not of one solution")
         return Solution(
             result=result,
-            source=Source(str(arrays["mission"]), str(path)),
+            source=Source(str(arrays["mission"]), str(path), files),
             trajectory=under_prefix("trajectory.", arrays),
             states=states,
             inputs=inputs,

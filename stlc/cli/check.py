@@ -43,6 +43,7 @@ def command(
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise click.BadParameter("the name must end in .png, .svg or .pdf", param_hint="--plot")
     mission = load(path)
+    _check_outputs([each for each in (signal, plot) if each], len(sources), list(mission.files))
     if not sources:
         found = mission.feasibility(params)
         text = printable(f"{path}: compiles; {found}")

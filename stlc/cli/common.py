@@ -90,7 +90,7 @@ def load_and_warn(path: Path, params: Mapping[str, str], ignored: Collection[str
     as_written = analyse(source)
     if as_written.errors:
         raise MissionError(*as_written.errors)
-    as_run = analyse(source, params) if params else as_written
+    as_run = analyse(as_written.problem.source, params) if params else as_written
     if as_run.errors:
         raise MissionError(*as_run.errors)
     warnings = quick_lint(as_run, ignored)

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from importlib.metadata import version
+from pathlib import Path
 
 from lsprotocol import types
 from pygls.lsp.server import LanguageServer
@@ -16,8 +17,8 @@ server = LanguageServer("stlc", version("stlc"), text_document_sync_kind=types.T
 
 
 @lru_cache(maxsize=8)
-def _analysed(text: str) -> Analysis:
-    return analyse(Source(text))
+def _analysed(text: str, folder: str | None) -> Analysis:
+    return analyse(Source(text, folder=folder))
 
 
 class Document:
@@ -26,7 +27,8 @@ class Document:
     def __init__(self, uri: str) -> None:
         document = server.workspace.get_text_document(uri)
         self.text = document.source.replace("\r\n", "\n").replace("\r", "\n")
-        self.analysis = _analysed(self.text)
+        folder = str(Path(document.path).resolve().parent) if uri.startswith("file:") else None
+        self.analysis = _analysed(self.text, folder)
         self._lines = self.text.split("\n")
         self._codec = document.position_codec
 
@@ -55,6 +57,7 @@ class Document:
 @server.feature(types.TEXT_DOCUMENT_DID_CHANGE)
 def publish(params: types.DidOpenTextDocumentParams | types.DidChangeTextDocumentParams) -> None:
     identifier = params.text_document
+    _analysed.cache_clear()  # the files that a mission reads may have changed
     document = Document(identifier.uri)
     found = [document.diagnostic(diagnostic) for diagnostic in lint(document.analysis)]
     server.text_document_publish_diagnostics(

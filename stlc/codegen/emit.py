@@ -8,10 +8,12 @@ import struct
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from stlc.ir.expr import Expr, var, walk
+from stlc.ir.fields.field import Field, Lookup
 from stlc.ir.operators import OPERATORS
 
 KEY = var("key")  # the scalar that seeds a kernel's "random" variables, uniform on (-1, 1)
@@ -51,13 +53,18 @@ SERIES = Layout("double", 8)  # eight neighbouring samples of one trace; rows ho
 LANES = Layout("float", 16)  # the same sample of sixteen rollouts
 
 
+class Module(NamedTuple):
+    text: str
+    externals: dict[Field | Lookup, str]  # the symbol of each, to be resolved when the code is loaded
+
+
 def emit(
     layout: Layout,
     reads: Mapping[Expr, int],
     shared: Mapping[Expr, int],
     scalars: Iterable[Expr],
     writes: Mapping[int, Expr],
-) -> str:
+) -> Module:
     """The module that stores each of `writes` in its row. A `shared` row has one float64 a sample."""
     if layout is not LANES:
         reads, shared = {**reads, **shared}, {}
@@ -70,7 +77,7 @@ def emit(
         for row in targets.get(expr, ()):
             value, place = code.wide(expr), code.address(row, layout)
             code.body.append(f"store {layout.type} {value}, ptr {place}, align 4")
-    return code.module()
+    return Module(code.module(), code.externals)
 
 
 class _Function:
@@ -84,6 +91,8 @@ class _Function:
         self.entry: list[str] = []
         self.body: list[str] = []
         self.declarations: dict[str, None] = {}
+        self.externals: dict[Field | Lookup, str] = {}
+        self.looked_up: dict[tuple[Lookup, tuple[Expr, ...]], list[str]] = {}
         self.narrow: dict[Expr, str] = {}
         self.widened: dict[Expr, str] = {}
         self.static: set[Expr] = set()
@@ -138,6 +147,9 @@ class _Function:
         elif expr.op == "const":
             self.narrow[expr], self.widened[expr] = SCALAR.literal(expr.data), self.layout.literal(expr.data)
             self.static.add(expr)
+        elif expr.op == "data":
+            self.narrow[expr] = self.external(expr.data, "@{} = external global double")
+            self.static.add(expr)
         elif expr.op not in OPERATORS:
             slot = self.add(self.entry, f"getelementptr double, ptr %scalars, i64 {self.scalars[expr]}")
             self.narrow[expr] = self.add(self.entry, f"load double, ptr {slot}")
@@ -146,6 +158,8 @@ class _Function:
             if self.static.issuperset(expr.args):
                 self.static.add(expr)
             self.narrow[expr] = self.operate(expr, SCALAR, [self.narrow[arg] for arg in expr.args])
+        elif OPERATORS[expr.op].lookup:
+            self.widened[expr] = self.look_up(expr, self.layout)
         else:
             self.widened[expr] = self.operate(expr, self.layout, [self.wide(arg) for arg in expr.args])
 
@@ -185,6 +199,11 @@ class _Function:
         match code.split("."):
             case ["select"]:
                 return select(*args)
+            case ["lookup"]:
+                return self.look_up(expr, layout)
+            case ["element"]:
+                place = add(f"getelementptr double, ptr {args[0]}, i64 {int(expr.args[1].data)}")
+                return add(f"load double, ptr {place}")
             case ["frozen"]:
                 return args[0]
             case ["sign"]:
@@ -209,6 +228,47 @@ class _Function:
                     result = add(f"insertelement {kind} {result}, {element} {value}, i32 {lane}")
                 return result
         return add(f"{code} {flags} {kind} {', '.join(args)}")
+
+    def external(self, target: Field | Lookup, declaration: str) -> str:
+        """Named by its place, so that other data needs no other code."""
+        name = self.externals.setdefault(target, f"external{len(self.externals)}")
+        self.declarations[declaration.format(name)] = None
+        return f"@{name}"
+
+    def look_up(self, expr: Expr, layout: Layout) -> str:
+        """One call, in float64, serves every lane and every operator that takes a result of it."""
+        operator = OPERATORS[expr.op]
+        assert operator.lookup
+        lookup, result = operator.lookup
+        add, doubles = partial(self.add, self.block(expr)), layout.of("double")
+        if (lookup, expr.args) not in self.looked_up:
+            data, *arguments = expr.args
+            count = len(arguments) + lookup.results
+            buffer = self.add(self.entry, f"alloca double, i64 {count * layout.width}")
+            rows = [add(f"getelementptr double, ptr {buffer}, i64 {i * layout.width}") for i in range(count)]
+            for argument, row in zip(arguments, rows):
+                value = self.narrow[argument] if layout is SCALAR and argument in self.narrow else None
+                value = value or self.in_float64(self.block(expr), argument)
+                self.block(expr).append(f"store {doubles} {value}, ptr {row}, align 8")
+            function = self.external(lookup, "declare void @{}(ptr, ptr, i64) nounwind")
+            call = f"call void {function}(ptr {self.narrow[data]}, ptr {buffer}, i64 {layout.width})"
+            self.block(expr).append(call)
+            results = [add(f"load {doubles}, ptr {row}, align 8") for row in rows[len(arguments) :]]
+            self.looked_up[lookup, expr.args] = results
+        value = self.looked_up[lookup, expr.args][result]
+        return add(f"fptrunc {doubles} {value} to {layout.type}") if layout is LANES else value
+
+    def in_float64(self, block: list[str], expr: Expr) -> str:
+        """An offset that all lanes share is added in float64, so that map coordinates keep their digits."""
+        doubles = self.layout.of("double")
+        if self.layout is not LANES:
+            return self.wide(expr)
+        if expr in self.narrow:
+            return self.broadcast(block, "double", self.narrow[expr])
+        if expr.op in ("add", "sub") and any(arg in self.narrow for arg in expr.args):
+            left, right = (self.in_float64(block, arg) for arg in expr.args)
+            return self.add(block, f"f{expr.op} {doubles} {left}, {right}")
+        return self.add(block, f"fpext {LANES.type} {self.wide(expr)} to {doubles}")
 
     def random(self, stream: int) -> str:
         """A hash of the key, sample, stream and lane, so that no thread's order changes a draw."""

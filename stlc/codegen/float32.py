@@ -3,10 +3,15 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 
-from stlc.ir import polynomials
+import numpy as np
+
+from stlc.ir import geometry, polynomials
 from stlc.ir.expr import ZERO, Expr, rebuild, substitute, var, walk
+from stlc.ir.fields.outline import Polygon
 from stlc.ir.operators import OPERATORS
 from stlc.ir.semantics import final, prev
+
+SMALL_POLYGON = 16  # up to so many edges, trying each on all lanes at once beats a search for each lane
 
 
 def from_origin(roots: Iterable[Expr], states: Sequence[Expr]) -> list[Expr]:
@@ -34,6 +39,7 @@ def for_lanes(roots: Sequence[Expr], reads: Collection[Expr], shared: Collection
 
     So `(origin + x) - goal` becomes `x + (origin - goal)`, and map coordinates lose no digits.
     """
+    roots = _without_small_polygons(roots)
     parts: dict[Expr, tuple[Expr, Expr]] = {}
     timed: set[Expr] = set()
 
@@ -65,3 +71,18 @@ def for_lanes(roots: Sequence[Expr], reads: Collection[Expr], shared: Collection
         if parts[expr][1] is ZERO:
             timed.discard(expr)
     return [whole(root) for root in roots]
+
+
+def _without_small_polygons(roots: Sequence[Expr]) -> Sequence[Expr]:
+    """With their distances written out. The vertices stay in the data, so moving them needs no other code."""
+    nodes = walk(roots, lambda e: e.op not in OPERATORS)
+    written = {}
+    for expr in nodes:
+        polygon = expr.args[0].data if expr.op == "distance" else None
+        if isinstance(polygon, Polygon) and len(polygon.vertices) <= SMALL_POLYGON:
+            data, *point = expr.args
+            vertices = np.array([[data.apply("element", place) for place in pair] for pair in polygon.places])
+            turn = geometry.convex_turn(polygon.vertices)
+            written[expr] = geometry.signed_distance(np.array(point), vertices, turn)
+    leaves = {expr: expr for expr in nodes if expr.op not in OPERATORS}
+    return substitute(roots, leaves | written) if written else roots

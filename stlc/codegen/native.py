@@ -21,6 +21,7 @@ from stlc._util.interrupts import uninterrupted
 from stlc.codegen.clock import compiling
 from stlc.codegen.emit import LANES, Layout, emit
 from stlc.codegen.float32 import for_lanes
+from stlc.codegen.lookups import resolve
 from stlc.codegen.object_code import fingerprint, object_code, target, target_machine
 from stlc.ir.expr import Expr
 
@@ -70,7 +71,8 @@ def build_on(
     """A kernel over any rows of a table."""
     if layout is LANES:
         writes = dict(zip(writes, for_lanes(list(writes.values()), reads, shared)))
-    return load(emit(layout, reads, shared, scalars, writes))
+    module = emit(layout, reads, shared, scalars, writes)
+    return load(module.text, {name: resolve(target) for target, name in module.externals.items()})
 
 
 def load(text: str, symbols: Mapping[str, np.ndarray | int] | None = None) -> Kernel:

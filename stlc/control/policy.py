@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from stlc.errors import StlcError
-from stlc.ir.expr import TIME, Expr, const, node, substitute, var, variables, walk
+from stlc.ir.expr import TIME, Expr, const, data, node, substitute, var, variables, walk
+from stlc.ir.fields import stored
 from stlc.ir.operators import OPERATORS
 from stlc.ir.problem import Problem
 from stlc.ir.saturation import retreat, saturated
@@ -103,10 +104,16 @@ class Policy:
         """The stored form, which docs/formats.md describes."""
         order = walk([*self.law.inputs, *self.memory])
         place = {expr: index for index, expr in enumerate(order)}
+        fields = [expr.data for expr in order if expr.op == "data"]
+        numbers = [
+            fields.index(e.data) if e.op == "data" else e.data[1] if e.kind else e.data or 0 for e in order
+        ]
+        width = max(4, *(len(expr.args) for expr in order), 0)
         return {
+            **stored.to_arrays(fields),
             "operators": np.array([expr.kind or expr.op for expr in order], str),
-            "arguments": np.array([[*map(place.get, e.args), -1, -1, -1, -1][:4] for e in order], int),
-            "numbers": np.array([expr.data[1] if expr.kind else expr.data or 0 for expr in order], float),
+            "arguments": np.array([[*map(place.get, e.args), *[-1] * width][:width] for e in order], int),
+            "numbers": np.array(numbers, float),
             "input_nodes": np.array([place[expr] for expr in self.law.inputs], int),
             "memory_nodes": np.array([place[expr] for expr in self.memory], int),
             "planned_memory": self.planned_memory,
@@ -124,10 +131,13 @@ class Policy:
         for op, args, number in zip(*(arrays[key].tolist() for key in ("operators", "arguments", "numbers"))):
             if op == "const":
                 nodes.append(const(number))
+            elif op == "data":
+                nodes.append(data(stored.from_arrays(arrays, int(number))))
             elif op in sizes:
                 nodes.append(var(op, range(sizes[op])[int(number)]))
             else:
                 nodes.append(node(op, tuple(nodes[args[i]] for i in range(OPERATORS[op].arity))))
+                stored.check_operands(nodes[-1].op, [arg.data for arg in nodes[-1].args])
         inputs, memory = ([nodes[index] for index in arrays[key]] for key in ("input_nodes", "memory_nodes"))
         dt, planned, (_, samples) = float(arrays["dt"]), arrays["planned_memory"], table.shape
         if not (samples and dt > 0) or (memory and planned.shape != (samples, len(memory))):

@@ -10,12 +10,14 @@ import numpy as np
 from stlc.errors import Diagnostic, MissionError, Source, StlcError
 from stlc.frontend import diagnostics
 from stlc.frontend.comparisons import signal_types
+from stlc.frontend.dependence import Dependence
 from stlc.frontend.diagnostics import Mistake
 from stlc.frontend.expressions import Evaluator
+from stlc.frontend.files.folder import Folder
 from stlc.frontend.names import Names
 from stlc.frontend.parser import Parsed, parse
 from stlc.frontend.resource_limits import MAX_DIAGNOSTICS, uncollected
-from stlc.frontend.statements import Dependence, Lowering
+from stlc.frontend.statements import Lowering
 from stlc.frontend.values import Array, Context
 from stlc.ir.problem import Problem
 
@@ -49,12 +51,13 @@ def analyse(source: Source, params: Mapping[str, Any] | None = None) -> Analysis
     parsed = parse(source.text)
     names = Names(source, parsed.statements)
     overrides = {} if parsed.mistakes else _overrides(names, params or {})
-    lowering = Lowering(names, overrides, Context({}))
+    folder = Folder(source)
+    lowering = Lowering(names, folder, overrides, Context({}))
     problem = lowering.lower(parsed.statements)
     types = signal_types(lowering.context, problem.signals)
     if not lowering.oversized and ("text" in types.values() or (types and lowering.context.equated)):
         # Any use of a signal can show its type, and that changes what earlier uses mean.
-        lowering = Lowering(names, overrides, Context(types))
+        lowering = Lowering(names, folder, overrides, Context(types))
         problem = lowering.lower(parsed.statements)
     signals = tuple(replace(signal, type=types.get(signal.offset, "number")) for signal in problem.signals)
     errors = _reported([*parsed.mistakes, *names.mistakes, *lowering.mistakes], source)
@@ -85,7 +88,7 @@ def constant(value: Any, what: str) -> Array:
     """A number or an array, given as such or as text in the mission language."""
     if isinstance(value, str):
         analysis = analyse(Source(f"param value = {value}"))
-        if not analysis.errors and len(analysis.parsed.statements) == 1:
+        if not (analysis.errors or analysis.problem.ranges) and len(analysis.parsed.statements) == 1:
             return np.reshape(analysis.problem.param_values, analysis.problem.params[0].shape)
     else:
         with suppress(TypeError, ValueError, OverflowError):

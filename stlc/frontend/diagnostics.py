@@ -59,7 +59,19 @@ def not_utf8(span: Span) -> Mistake:
 
 
 def source_too_long() -> Mistake:
-    return Mistake("too-large", Span(), "the file is larger than 1 MB", "read long tables as signals")
+    return Mistake(
+        "too-large",
+        Span(),
+        "the file is larger than 1 MB",
+        'keep long tables in files: `param a from "a.csv"`',
+    )
+
+
+def bad_file(span: Span, name: str, complaint: str, advice: str | None, too_large: bool) -> Mistake:
+    message = f"`{name[:200]}` {complaint}"
+    return (
+        Mistake("too-large", span, message, advice) if too_large else Mistake("file", span, message, advice)
+    )
 
 
 def too_many_errors(span: Span) -> Mistake:
@@ -151,6 +163,7 @@ def wrong_type(span: Span, wanted: str, found: str) -> Mistake:
     advice = {
         ("a formula", "a number"): "compare it with something, as in `x >= 0`",
         ("a number", "a formula"): "`rho(…)` is its robustness, and `if(…, 1, 0)` counts it",
+        ("a number", "a map"): "`distance(map, p)` is how far a point is from its occupied cells",
         ("a number", "text"): "text can only be compared with a signal, by `==` or `!=`",
     }.get((wanted, found))
     return Mistake("type", span, f"expected {wanted}, found {found}", advice)
@@ -195,6 +208,10 @@ def too_many_indices(span: Span, shape: Shape) -> Mistake:
 
 def not_constant(span: Span, what: str) -> Mistake:
     return Mistake("not-constant", span, f"{what} must be a constant", "use only numbers and params")
+
+
+def not_certain(span: Span, what: str) -> Mistake:
+    return Mistake("not-constant", span, f"{what} cannot depend on a param that has a range")
 
 
 def not_whole(span: Span, what: str, value: float) -> Mistake:

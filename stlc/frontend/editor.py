@@ -8,8 +8,9 @@ from stlc.frontend import diagnostics
 from stlc.frontend.analysis import Analysis
 from stlc.frontend.functions import FUNCTIONS
 from stlc.frontend.settings import CHOICES, SETTINGS
-from stlc.frontend.syntax import RESERVED, Node, descendants, quote, tokens_of
+from stlc.frontend.syntax import RESERVED, SOFT_KEYWORDS, Node, descendants, quote, tokens_of
 from stlc.frontend.values import type_of
+from stlc.ir.fields.outline import OccupancyMap
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,9 @@ def _meaning(analysis: Analysis, target: Node) -> str:
     if target not in analysis.evaluator.bound:
         return ""
     array = analysis.evaluator.bound[target].array
+    if isinstance(grid := array.flat[0] if array.size else None, OccupancyMap):
+        rows, columns = grid.free.shape
+        return f"a map of {columns} by {rows} cells, each {grid.resolution:g} wide"
     return diagnostics.describe(array.shape) if array.shape else type_of(array.item())
 
 
@@ -69,4 +73,4 @@ def completions(analysis: Analysis, offset: int) -> Iterator[Completion]:
     for word, function in FUNCTIONS.items():
         if word not in declared:
             yield Completion(word, "function", function.signature)
-    yield from (Completion(word, "keyword") for word in (*RESERVED, "step", "using", "from", "hold"))
+    yield from (Completion(word, "keyword") for word in (*RESERVED, *SOFT_KEYWORDS))

@@ -20,7 +20,7 @@ INDENT = 2
 _BLOCKS = ("dynamics", "plant", "funnel", "solver")
 _LOGIC = ("implication", "disjunction", "conjunction", "until")
 _ARITHMETIC = ("comparison", "sum", "product")
-_BRACKETED = ("group", "array", "comprehension", "call")
+_BRACKETED = ("group", "array", "comprehension", "call", "choices")
 Item = Node | Token
 
 
@@ -57,6 +57,8 @@ def _is_table(node: Node) -> bool:
 def _gap(node: Node, left: Item, right: Item) -> str:
     """What stands between two of a node's items on one line."""
     if node.kind in ("signed", "power", "slice") or left in ("(", "[", "!", "¬"):
+        return ""
+    if node.kind == "choices" and (left == "{" or right == "}"):
         return ""
     if isinstance(right, Token):
         return "" if right in (",", "'", "(", ")", "[", "]") or (left, right) == ("{", "}") else " "

@@ -3,17 +3,17 @@
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from stlc.frontend import diagnostics, geometry
+from stlc.frontend import diagnostics, linear_algebra, lookups
 from stlc.frontend.traits import Trait
 from stlc.frontend.values import Array, Value, boxed, join, shape_of, signal_of
-from stlc.ir import semantics
-from stlc.ir.expr import ZERO, Expr, apply, const, dot, node, total
+from stlc.ir import geometry, semantics
+from stlc.ir.expr import ONE, ZERO, Expr, apply, const, dot, node
 from stlc.ir.formula import FALSE, And, Compare, Exact, Formula, Not, Or, Previous
 from stlc.ir.operators import OPERATORS
 
@@ -33,16 +33,17 @@ class Function:
 FUNCTIONS: dict[str, Function] = {}
 
 
-def builtin(lower: Any = None, **flags: bool) -> Any:
+def builtin(lower: Any = None, **details: Any) -> Any:
     """Offer a function to missions under its own name, with its own parameters and docstring."""
     if lower is None:
-        return partial(builtin, **flags)
+        return partial(builtin, **details)
     name = lower.__name__.strip("_")
     _, *parameters = inspect.signature(lower).parameters.values()
     names = ["…" if p.kind is p.VAR_POSITIONAL else p.name for p in parameters]
     fewest = sum(p.default is p.empty and p.name in names for p in parameters)
     counts = fewest, math.inf if "…" in names else len(names)
-    FUNCTIONS[name] = Function(lower, counts, f"{name}({', '.join(names)})", lower.__doc__ or "", **flags)
+    function = Function(lower, counts, f"{name}({', '.join(names)})", lower.__doc__ or "")
+    FUNCTIONS[name] = replace(function, **details)
     return lower
 
 
@@ -110,11 +111,7 @@ def _mod(call: Value, a: Value, b: Value) -> Array:
 @builtin
 def _clip(call: Value, x: Value, low: Value, high: Value) -> Array:
     """x, kept between low and high."""
-    return call.each(_clipped, x.numbers(), low.numbers(), high.numbers())
-
-
-def _clipped(x: Expr, low: Expr | float, high: Expr | float) -> Expr:
-    return x.apply("max", low).apply("min", high)
+    return call.each(partial(apply, "min"), pointwise("max", call, x, low), high.numbers())
 
 
 @builtin
@@ -192,40 +189,59 @@ def _zeros(call: Value, n: Value, m: Value | None = None) -> Array:
 
 
 @builtin
-def _interp(call: Value, x: Value, xs: Value, ys: Value) -> Array:
-    """Straight lines through the points (xs, ys), and constant outside them."""
-    knots, heights = xs.numbers(), ys.numbers()
-    if knots.ndim != 1 or not knots.size:
-        raise xs.wrong_shape("a vector of one or more numbers")
-    if ys.shape[:1] != xs.shape:
-        raise diagnostics.shapes_differ(ys.span, ys.shape, xs.shape)
-    if (np.diff(xs.constant("the `xs` of `interp`")) <= 0).any():
-        raise diagnostics.bad_value(xs.span, "the `xs` of `interp`", "strictly rising")
-    call.spend(x.array.size * heights.size)
+def _eye(call: Value, n: Value) -> Array:
+    """The identity matrix of n by n."""
+    shape = shape_of([n, n], least=0)
+    call.spend(math.prod(shape))
+    return np.where(np.eye(shape[0], dtype=bool), boxed(ONE), boxed(ZERO))
 
-    def line(x: Expr, y: Array) -> Expr:
-        ramps = (_clipped((x - a) / (b - a), 0, 1) for a, b in zip(knots, knots[1:]))
-        return total([y[0], *(ramp * (high - low) for ramp, low, high in zip(ramps, y, y[1:]))])
 
-    points = [line(at, column) for at in x.numbers().flat for column in heights.reshape(len(knots), -1).T]
-    return boxed(points).reshape(x.shape + ys.shape[1:])
+@builtin
+def _concat(call: Value, a: Value, *others: Value) -> Array:
+    """Numbers and vectors one after another, or the rows of matrices."""
+    arrays = [np.atleast_1d(part.numbers()) for part in (a, *others)]
+    for part, array in zip(others, arrays[1:]):
+        if array.shape[1:] != arrays[0].shape[1:]:
+            raise diagnostics.shapes_differ(part.span, part.shape, a.shape)
+    call.spend(sum(array.size for array in arrays))
+    return np.concatenate(arrays)
+
+
+@builtin
+def _solve(call: Value, A: Value, b: Value) -> Array:
+    """The x for which A @ x is b. A is square, and b is a vector or a matrix."""
+    matrix, right = A.numbers(), b.numbers()
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
+        raise A.wrong_shape("a square matrix")
+    if right.ndim > 2 or b.shape[:1] != A.shape[:1]:
+        raise diagnostics.shapes_differ(call.span, A.shape, b.shape)
+    call.spend(2 * len(matrix) * (matrix.size + right.size))
+    if not A.traits and not A.passes(linear_algebra.is_regular, "the matrix of `solve`"):
+        raise diagnostics.bad_value(A.span, "the matrix of `solve`", "invertible")
+    with np.errstate(all="ignore"):
+        return linear_algebra.solve(matrix, right)
+
+
+@builtin(counts=(3, 5), signature="interp(x, xs, ys) or interp(x, y, xs, ys, table)")
+def _interp(call: Value, *arguments: Value) -> Array:
+    """Straight lines through the points (xs, ys), level outside them. Of two variables, it is bilinear."""
+    count = len(arguments) // 2
+    if len(arguments) == 4:
+        raise diagnostics.wrong_count(call.span, "interp", 3, 5, 4)
+    return lookups.interpolate(call, list(arguments[:count]), list(arguments[count:-1]), arguments[-1])
 
 
 @builtin
 def _inside(call: Value, point: Value, vertices: Value) -> Formula:
     """Holds inside a simple polygon. Its robustness is the signed distance to the boundary."""
-    if point.numbers().shape != (2,):
-        raise point.wrong_shape("a point of 2 numbers")
-    corners = vertices.numbers()
-    if corners.shape[1:] != (2,) or len(corners) < 3:
-        raise vertices.wrong_shape("3 or more vertices of 2 numbers each")
-    call.spend(40 * len(corners))
-    with np.errstate(all="ignore"):
-        if not vertices.traits and not geometry.is_simple(vertices.constant("a vertex")):
-            advice = "list the vertices in order round the boundary"
-            raise diagnostics.bad_value(vertices.span, "the polygon", "simple, with some area", advice)
-        distance = geometry.signed_distance(point.array, corners)
-    return Compare(distance, ">=", ZERO, call.context.label(call.text), call.span)
+    depth = lookups.depth_in_polygon(call, point, vertices)
+    return Compare(depth, ">=", ZERO, call.context.label(call.text), call.span)
+
+
+@builtin
+def _distance(call: Value, map: Value, point: Value) -> Array:
+    """From a point, or each row of points, to the map's nearest occupied cell. It is negative inside one."""
+    return lookups.distance_in_map(call, map, point)
 
 
 @builtin

@@ -45,7 +45,7 @@ def read_source(path: str | os.PathLike[str]) -> Source:
     with Path(path).open("rb") as file:
         data = file.read(MAX_BYTES + 1)
         size = os.fstat(file.fileno()).st_size
-    source = Source("", str(path))
+    source = Source("", str(path), folder=str(Path(path).resolve().parent) if Path(path).is_file() else None)
     try:
         _check_bytes(data, size)
         return replace(source, text=data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n"))
@@ -101,7 +101,8 @@ def _lex(text: str) -> Iterator[Token]:
 
 def _statement(tokens: list[Token], start: int) -> tuple[Node | Mistake, int]:
     """The statement at `start`, or what is wrong with it; and where the next one starts."""
-    ends = chain((i for i in range(start + 1, len(tokens)) if tokens[i] in _KEYWORDS), [len(tokens)])
+    later = range(start + 1, len(tokens))
+    ends = chain((i for i in later if tokens[i] in _KEYWORDS or _declares_map(tokens, i)), [len(tokens)])
     end = next(ends)
     statement, stop, expected = _feed(tokens, start, end)
     if "$END" in expected and _opens_line(tokens, stop) and syntax_hints.may_be_keyword(tokens[stop]):
@@ -113,6 +114,13 @@ def _statement(tokens: list[Token], start: int) -> tuple[Node | Mistake, int]:
     while not _opens_line(tokens, end):
         end = next(ends)
     return syntax_hints.explain(tokens[start:stop], [] if cut_short else tokens[stop:end], expected), end
+
+
+def _declares_map(tokens: list[Token], index: int) -> bool:
+    """Anywhere else `map` is a name, as in `signal map hold from "column"`."""
+    if tokens[index].type != "MAP" or tokens[index - 1] == "signal":
+        return False
+    return [token.type for token in tokens[index + 2 : index + 4]] == ["FROM", "STRING"]
 
 
 def _feed(tokens: list[Token], start: int, end: int) -> tuple[Node | None, int, set[str]]:

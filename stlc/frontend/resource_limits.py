@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 MAX_BYTES = 2**20
+MAX_FILE_BYTES = 2**28  # of all the files that a mission reads
+MAX_MAP_CELLS = 10**8
+MAX_MAP_WALLS = 15 * 10**6
 MAX_NESTING = 100
 MAX_NODES = 10**6
 MAX_AXES = 16

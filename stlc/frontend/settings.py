@@ -21,6 +21,7 @@ _RANGES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "iterations": ("from 0 to 1,000,000,000", lambda x: 0 <= x <= 1e9),
     "samples": ("from 1 to 1,000,000,000", lambda x: 1 <= x <= 1e9),
     "elite": ("above 0 and at most 1", lambda x: 0 < x <= 1),
+    "success": ("above 0 and at most 1", lambda x: 0 < x <= 1),
     "adaptation": ("from 0 to 1", lambda x: 0 <= x <= 1),
     "min_covariance": ("at least 0", lambda x: x >= 0),
     "regularization": ("at least 0", lambda x: x >= 0),

@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,33 +12,40 @@ import numpy as np
 
 from stlc.errors import Span, StlcError
 from stlc.frontend import diagnostics, settings
+from stlc.frontend.dependence import Constants, Dependence
 from stlc.frontend.diagnostics import AlreadyReported, Mistake, Shape
 from stlc.frontend.expressions import Bound, Evaluator
+from stlc.frontend.files.arrays import read_array
+from stlc.frontend.files.folder import BadFile, Folder
+from stlc.frontend.files.maps import read_map
 from stlc.frontend.names import Names
 from stlc.frontend.resource_limits import MAX_STEPS
 from stlc.frontend.syntax import Node, quote, span_of, string_value
 from stlc.frontend.traits import Trait
 from stlc.frontend.values import Array, Context, boxed, join, shape_of, whole
-from stlc.ir.expr import ZERO, Expr, evaluate, var
-from stlc.ir.formula import Always, And, Formula, Named, Window, comparisons, conjuncts
+from stlc.ir.expr import ZERO, Expr, var
+from stlc.ir.formula import Always, And, Compare, Formula, Named, Or, Window, comparisons, conjuncts
 from stlc.ir.problem import Funnel, Limit, Problem, Settings, Signal, Task, Variable
 
 
-@dataclass(frozen=True)
-class Dependence:
-    """How a lowered mission depends on its params, beyond the expressions of its `Problem`."""
-
-    structural: Mapping[Expr, Span]  # those that fix a size, an index, a window or the like
-    defaults: Mapping[str, Sequence[Expr]]  # each param's elements as the file gives them
-    noise: Sequence[Expr]  # of each state
-    margins: Sequence[Expr]  # the mission's, then each task's
+@contextmanager
+def _opening(name: Node) -> Iterator[str]:
+    """Gives a file's path, and reports what is wrong with the file at that place in the mission."""
+    try:
+        yield string_value(name)
+    except BadFile as bad:
+        raise diagnostics.bad_file(
+            name.span, string_value(name), bad.complaint, bad.advice, bad.too_large
+        ) from None
 
 
 class Lowering:
     """Each kind of statement has the method of its name."""
 
-    def __init__(self, names: Names, overrides: Mapping[str, Array], context: Context) -> None:
-        self.names, self.overrides, self.context = names, overrides, context
+    def __init__(
+        self, names: Names, folder: Folder, overrides: Mapping[str, Array], context: Context
+    ) -> None:
+        self.names, self.folder, self.overrides, self.context = names, folder, overrides, context
         self.evaluator = Evaluator(names, context)
         self.value = self.evaluator.value
         self.mistakes: list[Mistake] = []
@@ -46,6 +54,7 @@ class Lowering:
         self._lists: dict[str, Any] = defaultdict(list)  # its fields that each statement adds to
         self._tables: dict[str, dict[str, Any]] = defaultdict(dict)  # by kind of statement, then by name
         self._derived: dict[int, Expr] = {}
+        self._ranges: dict[int, tuple[float, float]] = {}
         self._task_names = {statement: name for name, statement in names.tasks.items()}
         self._equation_kind = ""  # "rate" or "update", as the first equation is
 
@@ -83,8 +92,8 @@ class Lowering:
         return shape_of(list(map(self.value, sizes.parts)), least=1) if sizes else ()
 
     def _fitted(self, name: Node, array: Array, span: Span) -> Array:
-        """An array spread over the elements of a state."""
-        shape = self.evaluator.binding(name).array.shape
+        """An array spread over the elements of a state, or of the param that `name` declares."""
+        shape = (self.evaluator.bound.get(name) or self.evaluator.binding(name)).array.shape
         try:
             return np.broadcast_to(array, shape).ravel()
         except ValueError:
@@ -110,18 +119,48 @@ class Lowering:
             self._fields["integrator"] = settings.choice(name, "an integrator", ("rk4", "euler"))
 
     def param(self, statement: Node) -> None:
-        name, node = statement.parts
-        value = self.value(node)
-        default = value.nominal("a param", finite=False)
+        name, node = statement.parts[:2]
+        if "from" in statement.words:
+            with _opening(node) as path:
+                default = read_array(path, self.folder.read(path))
+            formulas = {}
+        else:
+            value = self.value(node)
+            default = value.nominal("a param", finite=False)
+            formulas = {index: expr for index, expr in enumerate(value.array.flat) if expr.op != "const"}
         numbers = self.overrides.get(name.word, default)
         if numbers.shape != default.shape:
             wanted, found = diagnostics.describe(default.shape), diagnostics.describe(numbers.shape)
             raise StlcError(f"the param `{name.word}` is {wanted}, and cannot be set to {found}")
-        self.context.bindings.update(zip(self._declare(statement, numbers.shape), numbers.ravel().tolist()))
-        self._tables["default"][name.word] = elements = list(value.array.flat)
-        if np.array_equal(numbers, default):
-            slots = enumerate(elements, self._lists["params"][-1].offset)
-            self._derived |= {slot: expr for slot, expr in slots if expr.op != "const"}
+        elements = self._declare(statement, numbers.shape)
+        self.context.bindings.update(zip(elements, numbers.ravel().tolist()))
+        self._tables["default"][name.word] = Constants(default.ravel().tolist(), formulas)
+
+        if bounds := statement.part("bounds"):
+            if formulas:
+                value.constant("an uncertain param's nominal value")
+            self._range(name, bounds, default, elements)
+        elif formulas:
+            if not value.is_fixed:
+                self.context.uncertain.update(elements)
+            if np.array_equal(numbers, default):
+                self._derived |= {elements[index].data[1]: expr for index, expr in formulas.items()}
+
+    def _range(self, name: Node, bounds: Node, nominal: Array, elements: list[Expr]) -> None:
+        low, high = (
+            self._fitted(name, self.value(end).constant("a range"), end.span) for end in bounds.parts
+        )
+        if not ((low <= nominal.ravel()) & (nominal.ravel() <= high)).all():
+            advice = "write the lowest values and then the highest"
+            wanted = f"[low, high], with the value of `{name.word}` between them"
+            raise diagnostics.bad_value(bounds.span, "a range", wanted, advice if nominal.shape else None)
+        self.context.uncertain.update(elements)
+        self._ranges |= {leaf.data[1]: ends for leaf, ends in zip(elements, zip(low.tolist(), high.tolist()))}
+
+    def map(self, statement: Node) -> None:
+        name, node = statement.parts
+        with _opening(node) as path:
+            self.evaluator.bound[name] = Bound(boxed(read_map(path, self.folder)))
 
     def state(self, statement: Node) -> None:
         value = self.value(statement.parts[1])
@@ -133,7 +172,29 @@ class Lowering:
         self._lists["start"] += value.array.flat
 
     def input(self, statement: Node) -> None:
-        self._declare(statement, self._shape(statement))
+        elements = self._declare(statement, self._shape(statement))
+        if choices := statement.part("choices"):
+            self._choices(self._lists["inputs"][-1], elements, choices)
+
+    def _choices(self, variable: Variable, elements: list[Expr], choices: Node) -> None:
+        """The limit `u == a or u == b or …`, for each element."""
+        values = [self.value(part) for part in choices.parts]
+        for value in values:
+            value.passes(lambda _: True, "a setting")  # it must be finite
+        options = {value.number(): value for value in values}
+        self.context.spend(len(elements) * len(options), choices.span)
+        parts = [
+            join(
+                Or,
+                (
+                    Compare(u, "==", to, f"{label} == {value.text}", value.span)
+                    for to, value in options.items()
+                ),
+            )
+            for u, label in zip(elements, variable.labels)
+        ]
+        text = f"{variable.name} in {quote(choices)}"
+        self._lists["limits"].append(Limit(join(And, parts), False, text, choices.span))
 
     def signal(self, statement: Node) -> None:
         column = statement.part("string")
@@ -253,32 +314,35 @@ class Lowering:
     def _by_state(self, rows: Mapping[str, Array]) -> tuple[Expr, ...]:
         return tuple(x for state in self._lists["states"] for x in rows.get(state.name, [ZERO] * state.size))
 
-    def _numbers(self, constants: Sequence[Expr]) -> tuple[float, ...]:
-        return tuple(map(float, evaluate(constants, self.context.bindings)))
-
     def dependence(self) -> Dependence:
         tables = self._tables
         usual = tables["margin"].get("", ZERO)
         margins = [usual, *(tables["margin"].get(task.name, usual) for task in self._lists["tasks"])]
         noise = self._by_state(tables["noise"])
-        return Dependence(self.context.structural, tables["default"], noise, margins)
+        initial = Constants.of(self._lists["start"])
+        structural, checks = self.context.structural, self.context.checks
+        return Dependence(
+            structural, checks, tables["default"], initial, Constants.of(noise), Constants.of(margins)
+        )
 
     def _problem(self) -> Problem:
         fields, lists, tables = self._fields, self._lists, self._tables
         dependence = self.dependence()
-        margin, *margins = self._numbers(dependence.margins)
+        param_values = tuple(self.context.bindings.values())
+        margin, *margins = dependence.margins.at(param_values)
         lists["tasks"] = [replace(task, margin=own) for task, own in zip(lists["tasks"], margins)]
         fields |= {name: tuple(items) for name, items in lists.items()}
         if self._equation_kind == "update":
             fields["integrator"] = "discrete"
         return Problem(
-            source=self.names.source,
-            param_values=tuple(self.context.bindings.values()),
+            source=self.folder.source,
+            param_values=param_values,
+            ranges=self._ranges,
             derived=self._derived,
             texts=tuple(self.context.texts),
             dynamics=self._by_state(tables["dynamics"]),
             plant=self._by_state(tables["dynamics"] | tables["plant"]) if tables["plant"] else None,
-            noise=self._numbers(dependence.noise),
+            noise=tuple(dependence.noise.at(param_values)),
             margin=margin,
             funnels=tables["funnel"],
             settings=Settings(**tables["solver"]),

@@ -9,12 +9,14 @@ from lark import Token
 
 from stlc.errors import Span
 
-DECLARATIONS = ("param", "state", "input", "signal", "let", "predicate")
+_DECLARING = ("param", "state", "input", "signal", "let", "predicate")
+DECLARATIONS = (*_DECLARING, "map")
 ONE_OFF = ("mission", "horizon", "dynamics", "plant", "minimize", "solver")
-STATEMENTS = (*DECLARATIONS, *ONE_OFF, "limit", "noise", "task", "margin", "funnel")
+STATEMENTS = (*_DECLARING, *ONE_OFF, "limit", "noise", "task", "margin", "funnel")  # but for `map`
 TEMPORAL = ("always", "eventually", "historically", "once", "until", "since")
 CONSTANTS = ("t", "pi", "inf", "true", "false")
 RESERVED = (*STATEMENTS, *TEMPORAL, *CONSTANTS, "implies", "or", "and", "not", "next", "for", "in")
+SOFT_KEYWORDS = ("step", "using", "from", "hold", "map")  # names too, except where a statement expects them
 
 
 def spellings(table: dict[str, str]) -> dict[str, str]:

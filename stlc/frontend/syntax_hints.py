@@ -52,7 +52,7 @@ _EXPECTED = {
 
 
 def may_be_keyword(token: Token) -> bool:
-    return token.type == "NAME" and token not in FOREIGN_WORDS
+    return token.type in ("NAME", "MAP") and token not in FOREIGN_WORDS
 
 
 def explain(before: Sequence[Token], rest: Sequence[Token], expected: set[str]) -> Mistake:
@@ -72,7 +72,7 @@ def explain(before: Sequence[Token], rest: Sequence[Token], expected: set[str]) 
     if habit := _habit(before, rest, expected):
         return habit
     if not before:
-        keyword = _FOREIGN_STATEMENTS.get(found) or diagnostics.nearest(found, STATEMENTS)
+        keyword = _FOREIGN_STATEMENTS.get(found) or diagnostics.nearest(found, [*STATEMENTS, "map"])
         return diagnostics.not_a_statement(found, keyword)
     names_it = "NUMBER" not in expected or found in STATEMENTS
     if found in RESERVED and "NAME" in expected and "STAR" not in expected and names_it:
@@ -90,8 +90,13 @@ def _describe(expected: set[str]) -> str:
     if "NUMBER" in expected:
         return "a number, a name or a formula" if "NOT" in expected else "a number or a name"
     options = [text for kind, text in _EXPECTED.items() if kind in expected]
-    options += ["a name"] if "NAME" in expected else ["`step`"] * ("STEP" in expected)
+    options += (
+        ["a name"]
+        if "NAME" in expected
+        else [f"`{word}`" for word in ("step", "from") if word.upper() in expected]
+    )
     options += ["text in double quotes"] * ("STRING" in expected)
+    options += ["`[`"] * (expected == {"LSQB"})
     return diagnostics.listed(options, "or")
 
 
@@ -128,10 +133,16 @@ def _advice(before: Sequence[Token], rest: Sequence[Token], expected: set[str], 
             return "write `==` to compare"
         case "=" | "[" if "QUOTE" in expected:
             return f"write `{last}' = …` for a rate or `next {last} = …` for a step, for the whole state"
+        case "[" if keyword == "input" and last == "in":
+            return "give bounds as a limit: `limit -1 <= u <= 1`; or list settings: `in {0, 1}`"
         case "[" if keyword == "state":
             return "a state takes its shape from its initial value: `state p = [0, 0]`"
-        case "in" if keyword in ("input", "state"):
+        case "in" if keyword == "state":
             return "give bounds as a limit: `limit -1 <= u <= 1`"
+        case _ if keyword == "param" and last == "in":
+            return "write a range as `[low, high]`"
+        case _ if keyword == "map" and "FROM" in expected and "NAME" not in expected:
+            return f'write `map {last} from "file.yaml"`'
         case "'" if keyword in ("limit", "task"):
             return "for a change from one sample to the next, write `u - prev(u)`"
         case ":" | ";" | "]" if in_window:

@@ -1,11 +1,11 @@
 """What expressions evaluate to, and the checks on it.
 
 Every value is a NumPy array of objects, which gives broadcasting and indexing for free. An element is
-an `Expr`, a `Formula` or a text.
+an `Expr`, a `Formula`, a text or a map.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
@@ -15,11 +15,13 @@ import numpy as np
 
 from stlc.errors import Span
 from stlc.frontend import diagnostics
+from stlc.frontend.dependence import Check, Constants
 from stlc.frontend.diagnostics import Mistake, Shape
 from stlc.frontend.resource_limits import MAX_AXES, MAX_NESTING, MAX_NODES
 from stlc.frontend.syntax import Node, quote
-from stlc.frontend.traits import Trait, Traits
+from stlc.frontend.traits import Term, Trait, Traits
 from stlc.ir.expr import ZERO, Expr, evaluate, walk
+from stlc.ir.fields.outline import OccupancyMap
 from stlc.ir.formula import FALSE, TRUE, And, Compare, Exact, Formula, Or
 
 Array = np.ndarray
@@ -33,7 +35,10 @@ class Context:
         self.used_as: dict[int, str] = {}  # the same, as the uses in this pass show
         self.equated: list[tuple[int, int]] = []  # signals that share a type
         self.bindings: dict[Expr, float] = {}  # of params
-        self.structural: dict[Expr, Span] = {}  # the params whose values are built in, and where
+        self.structural: set[Expr] = set()  # the params whose values are built in
+        self.checks: list[Check] = []
+        self.uncertain: set[Expr] = set()  # the params that have a range, or follow one that has
+        self.fields: dict[Hashable, Any] = {}  # what has been made of each table and polygon
         self.texts: dict[str, int] = {}
         self.traits = Traits()
         self.quote = cache(quote)
@@ -80,7 +85,18 @@ class Value:
 
     @property
     def traits(self) -> Trait:
-        return self.context.traits.of(element for element in self.array.flat if not isinstance(element, str))
+        return self.context.traits.of(element for element in self.array.flat if isinstance(element, Term))
+
+    @property
+    def params(self) -> list[Expr]:
+        """Those that its numbers read."""
+        return [e for e in walk(e for e in self.array.flat if e.op != "const") if e.kind == "param"]
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether its numbers are the same at every sample, and in every run."""
+        uncertain = self.context.uncertain
+        return not self.traits and (not uncertain or uncertain.isdisjoint(self.params))
 
     @property
     def has_formula(self) -> bool:
@@ -126,6 +142,9 @@ class Value:
         self.context.used_as.setdefault(slot, "boolean")
         return Exact(Compare(element, "!=", ZERO, self.context.label(self.text), self.span))
 
+    def wrong_type(self, wanted: str) -> Mistake:
+        return self._wrong_type(wanted, self.array.flat[0]) if self.array.size else self.wrong_shape(wanted)
+
     def _wrong_type(self, wanted: str, element: Any) -> Mistake:
         found = "text" if self.context.is_text(element) else type_of(element)
         return diagnostics.wrong_type(self.span, wanted, found)
@@ -133,9 +152,10 @@ class Value:
     def constant(self, what: str, finite: bool = True) -> Array:
         """Its numbers, to be built into the mission. Other values of its params need another lowering."""
         numbers = self.nominal(what, finite)
-        for expr in walk(element for element in self.array.flat if element.op != "const"):
-            if expr.kind == "param":
-                self.context.structural.setdefault(expr, self.span)
+        params = self.params
+        if not self.context.uncertain.isdisjoint(params):
+            raise diagnostics.not_certain(self.span, what)
+        self.context.structural.update(params)
         return numbers
 
     def nominal(self, what: str, finite: bool = True) -> Array:
@@ -150,6 +170,13 @@ class Value:
         if np.isnan(numbers).any() or (finite and np.isinf(numbers).any()):
             raise diagnostics.bad_value(self.span, what, "finite" if finite else "a number, not NaN")
         return numbers.reshape(self.shape)
+
+    def passes(self, test: Callable[[Array], bool], what: str) -> bool:
+        """Whether its nominal numbers pass a test, which new values of its params will be put to as well."""
+        numbers, constants = self.nominal(what), Constants.of(self.array.flat)
+        if constants.formulas:
+            self.context.checks.append(Check(constants, self.shape, test))
+        return test(numbers)
 
     def scalar(self, what: str, finite: bool = True) -> float:
         self.number()
@@ -185,7 +212,7 @@ def boxed(element: Any) -> Array:
 
 
 def type_of(element: Any) -> str:
-    return "a number" if isinstance(element, Expr) else "text" if isinstance(element, str) else "a formula"
+    return {Expr: "a number", str: "text", OccupancyMap: "a map"}.get(type(element), "a formula")
 
 
 def signal_of(element: Any) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from stlc.ir import intervals
 from stlc.ir.expr import ZERO, Expr, const, lift, rebuild, walk
-from stlc.ir.operators import OPERATORS
+from stlc.ir.operators import LOOKUP_SLOPES, OPERATORS
 
 Interval = tuple[Expr, Expr]
 ANYTHING = const(-math.inf), const(math.inf)
@@ -29,7 +29,7 @@ class Enclosure:
         return self._found[root]
 
     def _bound(self, expr: Expr) -> Interval:
-        if expr.op == "const":
+        if expr.op in ("const", "data"):
             return expr, expr
         if expr.op not in OPERATORS:
             return self._otherwise or (expr, expr)
@@ -74,7 +74,7 @@ class Enclosure:
         if expr.op == "select" and not is_continuous_select(expr):
             a, b = map(self.of, expr.args[:2])
             return a[1].below(b[0], 0, a[0].below(b[1], 1, 0))
-        if expr.op in ("floor", "sign"):
+        if expr.op in ("floor", "sign", *LOOKUP_SLOPES):
             return high - low
         if expr.op in ("div", "pow", "tan"):  # at a pole
             return (high - low).below(math.inf, 0, 1)

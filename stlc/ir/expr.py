@@ -1,7 +1,7 @@
 """The scalar expression graph. Equal expressions are one object, simplified as they are built.
 
-A node is a constant, a variable, a pointwise operator from `OPERATORS`, or one of the operators
-that read other samples: `prev`, `integral`, `final`, `rho` and `time_to` from missions, and the
+A node is a constant, a variable, the data of a lookup, a pointwise operator from `OPERATORS`, or one of the
+operators that read other samples: `prev`, `integral`, `final`, `rho` and `time_to` from missions, and the
 window scans of `semantics.py`.
 """
 
@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from stlc.ir.fields.field import Field
 from stlc.ir.operators import OPERATORS
 
 _NODES: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
@@ -26,7 +27,7 @@ class Expr:
     __slots__ = ("__weakref__", "args", "data", "op")
     op: str
     args: tuple[Expr, ...]
-    data: Any  # a constant's value, a variable's (kind, index), a scan's window, or a formula
+    data: Any  # a constant's value, a variable's (kind, index), a scan's window, a formula or a `Field`
 
     def __repr__(self) -> str:
         return f"<{self.op}{'' if self.data is None else f' {self.data}'}>"
@@ -103,6 +104,11 @@ def const(value: float) -> Expr:
     return node("const", data=float(value) + 0.0)
 
 
+def data(field: Field) -> Expr:
+    """The leaf that holds a table, a polygon or a map. It stands only as the first argument of a lookup."""
+    return node("data", data=field)
+
+
 def var(kind: str, index: int = 0) -> Expr:
     """A variable. Missions use the kinds "state", "input", "signal", "param" and "time"."""
     return node("var", data=(kind, index))
@@ -154,6 +160,8 @@ def _simplified(op: str, a: Expr, b: Expr = ZERO, *rest: Expr) -> Expr | None:
             return rest[0] if a.data < b.data else rest[1]
         case "select" if rest[0] is rest[1]:
             return rest[0]
+        case _ if OPERATORS[op].lookup and all(arg.op == "const" for arg in (b, *rest)):
+            return const(OPERATORS[op].value(a.data, *(arg.data for arg in (b, *rest))))
     return None
 
 
@@ -195,7 +203,7 @@ def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> l
 
 def kinds(*roots: Expr) -> set[str]:
     """What the roots depend on: kinds of variable, and operators that are not pointwise."""
-    return {e.kind or e.op for e in walk(roots) if e.op not in OPERATORS and e.op != "const"}
+    return {e.kind or e.op for e in walk(roots) if e.op not in OPERATORS and e.op not in ("const", "data")}
 
 
 def rebuild(expr: Expr, args: Sequence[Expr]) -> Expr:
@@ -247,6 +255,8 @@ def evaluate(roots: Iterable[Expr], values: Mapping[Expr, Any]) -> list[Any]:
         for expr in walk(roots, values.__contains__):
             if expr.op == "const":
                 done[expr] = np.float64(expr.data)
+            elif expr.op == "data":
+                done[expr] = expr.data
             elif expr in values:
                 done[expr] = values[expr]
             else:

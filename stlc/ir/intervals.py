@@ -119,3 +119,12 @@ def angle(y: Interval, x: Interval) -> Interval:
     low, high = _hull([rise.apply("atan2", run) for rise in y for run in x])
     cut = (-x[0]).below(0, 0, y[1].below(0, 0, y[0].below(0, 1, 0)))
     return cut.below(0.5, low, -math.pi), cut.below(0.5, high, math.pi)
+
+
+def looked_up(op: str) -> Callable[[Interval, Interval, Interval], Interval]:
+    """For a function of x and y whose data can bound it over a box."""
+    return lambda data, x, y: (data[0].apply(f"{op}_low", *x, *y), data[0].apply(f"{op}_high", *x, *y))
+
+
+def unbounded(first: Interval, *_: Interval) -> Interval:
+    return first[0].constant(-INF), first[0].constant(INF)

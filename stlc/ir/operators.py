@@ -10,6 +10,8 @@ import numpy as np
 
 from stlc.ir import intervals
 from stlc.ir import polynomials as fast
+from stlc.ir.fields import bilinear, nearest
+from stlc.ir.fields.field import Lookup
 from stlc.ir.intervals import rising, within_domain
 from stlc.ir.symbolic import E
 
@@ -21,11 +23,12 @@ class Operator:
     value: Callable[..., Any]  # on NumPy scalars and arrays
     partials: Callable[..., tuple[Any, ...]]  # (result, *arguments) -> the derivative by each argument
     interval: Callable[..., tuple[Any, Any]]  # each argument's (low, high) -> the result's
-    code: str  # an LLVM instruction, `llvm.` intrinsic or `libm.` function
+    code: str  # an LLVM instruction, `llvm.` intrinsic or `libm.` function, or "lookup"
     casadi: str  # the name of its function in CasADi
     fast: Callable[..., Any] | None = None  # a float32 form that stays in vector registers
     arity: int = 1
     public: bool = True  # missions may call it by name
+    lookup: tuple[Lookup, int] | None = None  # reads its first argument's data, and gives one of the results
 
 
 def _flat(*_: Any) -> tuple[float, ...]:
@@ -42,6 +45,32 @@ def _angle_partials(_: E, y: E, x: E) -> tuple[E, E]:
 
 
 _internal = partial(Operator, arity=2, public=False)
+
+
+def _lookups(name: str, at: Lookup, over: Lookup) -> dict[str, Operator]:
+    """A function of (data, x, y), its derivatives `_dx` and `_dy`, and `_low` and `_high` of each over a box.
+
+    Second derivatives count as zero. In CasADi, `translate` rebuilds the function from its data.
+    """
+
+    def entry(lookup: Lookup, result: int, arity: int, partials: Any, interval: Any) -> Operator:
+        def value(*arguments: Any) -> Any:
+            return lookup(*arguments)[result]
+
+        return _internal(value, partials, interval, "lookup", "", arity=arity, lookup=(lookup, result))
+
+    def gradient(_: E, data: E, x: E, y: E) -> tuple[Any, ...]:
+        return 0, data.apply(f"{name}_dx", x, y), data.apply(f"{name}_dy", x, y)
+
+    found = {}
+    for result, op in enumerate([name, f"{name}_dx", f"{name}_dy"]):
+        found[op] = entry(at, result, 3, _flat if result else gradient, intervals.looked_up(op))
+        found[f"{op}_low"] = entry(over, 2 * result, 5, _flat, intervals.unbounded)
+        found[f"{op}_high"] = entry(over, 2 * result + 1, 5, _flat, intervals.unbounded)
+    return found
+
+
+LOOKUP_SLOPES = ("interp_dx", "interp_dy", "distance_dx", "distance_dy")  # these jump
 
 OPERATORS: dict[str, Operator] = {
     "add": _internal(np.add, lambda y, a, b: (1, 1), rising("add"), "fadd", "plus"),
@@ -76,6 +105,8 @@ OPERATORS: dict[str, Operator] = {
     # 2^a for a whole a, and its inverse, floor(log2 a): both are shifts of a float's bits.
     "exp2": _internal(np.exp2, _flat, rising("exp2"), "exp2", "", arity=1),
     "exponent": _internal(lambda a: np.frexp(a)[1] - 1.0, _flat, rising("exponent"), "exponent", "", arity=1),
+    # The number at a constant place in some data's memory.
+    "element": _internal(lambda data, i: data.memory[int(i)], _flat, intervals.unbounded, "element", ""),
     "abs": Operator(np.abs, lambda y, a: (a.apply("sign"),), intervals.absolute, "llvm.fabs", "fabs"),
     "sign": Operator(np.sign, _flat, rising("sign"), "sign", "sign"),
     "floor": Operator(np.floor, _flat, rising("floor"), "llvm.floor", "floor"),
@@ -114,4 +145,6 @@ OPERATORS: dict[str, Operator] = {
     "atan2": Operator(
         np.arctan2, _angle_partials, intervals.angle, "libm.atan2", "atan2", fast.atan2, arity=2
     ),
+    **_lookups("interp", Lookup(bilinear.table_at, 3), Lookup(bilinear.table_over, 6)),
+    **_lookups("distance", Lookup(nearest.distance_at, 3), Lookup(nearest.distance_over, 6)),
 }

@@ -94,6 +94,7 @@ class Settings:
     adaptation: float | None = None
     metric: str = "traditional"
     sharpness: float | None = None
+    success: float = 0.95  # the share of runs that must succeed, under noise or uncertain params
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +109,8 @@ class Problem:
     horizon_span: Span = Span()
     params: tuple[Variable, ...] = ()
     param_values: tuple[float, ...] = ()
-    # By slot and in order, the params that the file defines from earlier ones, and that keep that value.
+    ranges: dict[int, tuple[float, float]] = field(default_factory=dict)  # of uncertain params, by slot
+    # By slot and in order, the other params that the file defines from earlier ones, unless they were set.
     derived: dict[int, Expr] = field(default_factory=dict)
     states: tuple[Variable, ...] = ()
     initial: tuple[float, ...] = ()

@@ -49,12 +49,14 @@ def zoomed(field: Field, boxes: np.ndarray) -> np.ndarray:
 
 
 def outlines(field: Field, boxes: np.ndarray, size: int) -> list[np.ndarray]:
-    """Each frame's rings: anticlockwise round the set, and clockwise round its holes."""
-    found = []
-    for x, y, values in zip(*sampled(field, boxes, size)):
-        parts = zip(*contour_generator(x, y, values, fill_type="OuterOffset").filled(0, np.inf))
-        found.append(pieces(ring for points, cuts in parts for ring in np.split(points, cuts[1:-1])))
-    return found
+    """Each frame's rings."""
+    return [rings(*frame) for frame in zip(*sampled(field, boxes, size))]
+
+
+def rings(x: np.ndarray, y: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Anticlockwise round the set, and clockwise round its holes."""
+    parts = zip(*contour_generator(x, y, values, fill_type="OuterOffset").filled(0, np.inf))
+    return pieces(ring for points, cuts in parts for ring in np.split(points, cuts[1:-1]))
 
 
 def deepest(field: Field, box: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ JUST_UNDER = 1e-300
 
 
 def is_pointwise(expr: Expr) -> bool:
-    return expr.op in OPERATORS or expr.op in ("var", "const")
+    return expr.op in OPERATORS or expr.op in ("var", "const", "data")
 
 
 class _Signed(Number):

@@ -53,6 +53,8 @@ def _points(problem: Problem, demands: list[Demand], vectors: list[list[Expr]]) 
     tests = f.comparisons(*(demand.parts for demand in demands))
     nodes = walk(side for test in tests for side in (test.left, test.right))
     measured = [point for expr in nodes if expr.op == "add" for point in _measured(expr, reads)]
+    for _, x, y in (expr.args for expr in nodes if expr.op == "distance"):
+        measured += _apart(x - 1, y - 1, reads)  # as from any fixed point of the polygon or the map
     enclosed = [point for each in demands for point in _enclosed(each, vectors, reads, curves=not measured)]
     points = list(dict.fromkeys([*measured, *enclosed]))
 
@@ -86,6 +88,11 @@ def _measured(total: Expr, reads: Reads) -> list[Point]:
     if not all(map(is_square, squares)):
         return []
     dx, dy = (_unscaled(square.args[0], reads) for square in squares)
+    return _apart(dx, dy, reads)
+
+
+def _apart(dx: Expr, dy: Expr, reads: Reads) -> list[Point]:
+    """The moving points that are this far from something."""
     xs, ys = _moving_ends(dx, reads), _moving_ends(dy, reads)
     # If neither has ends, (dx, dy) may be the offset between two computed points, which is no place.
     if not xs and not ys:

@@ -7,9 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stlc.ir.expr import evaluate
+import stlc.codegen.lookups  # noqa: F401  (a grid of lookups then runs as machine code)
+from stlc.ir.calculus import jacobian
+from stlc.ir.expr import ONE, ZERO, Expr, evaluate, walk
+from stlc.ir.fields.outline import OccupancyMap
 from stlc.report import charts as c
 from stlc.report.contours import Field, corners, deepest, outlines, sampled, to_edge, zoomed
+from stlc.report.occupancy import occupied_rings
 from stlc.report.places import FAILS, HOLDS, Place, distinct_places
 from stlc.report.plane import Plane
 from stlc.report.playback import Playback
@@ -91,7 +95,7 @@ class Scene:
         path_names = [x_name.removesuffix("[0]") for x_name, _ in names] if len(names) > 1 else [""]
         layered = sorted(filter(None, map(self._region, self.places)), key=lambda pair: pair[0])
         regions = [shape for _, shape in layered]
-        shapes = [*regions, *self._paths(path_names), *self._labels()]
+        shapes = [*regions, *self._occupied(), *self._paths(path_names), *self._labels()]
         instant = ""
         if any(region.frames for region in regions):
             instant = f", at t = {self.plan.t[self.frames[self.moment]]:.4g}"
@@ -203,6 +207,24 @@ class Scene:
         if len(frames) == 1:
             return look.layer, c.Shape(look.style, frames[0], look.colour, look.meaning)
         return look.layer, c.Shape(look.style, frames[self.moment], look.colour, look.meaning, frames)
+
+    def _occupied(self) -> Iterator[c.Shape]:
+        """The cells of each map that a place reads. The place itself shows the clearance around them."""
+        nodes = walk(place.region.field for place in self.places)
+        lookups = [expr.args for expr in nodes if expr.op == "distance"]
+        fields = dict.fromkeys(data.data for data, *at in lookups if self._lies_in_plane(at))
+        for grid in (field for field in fields if isinstance(field, OccupancyMap)):
+            if len(cells := occupied_rings(grid, self.view)):
+                yield c.Shape(c.BAR, cells, c.GREY, "occupied")
+
+    def _lies_in_plane(self, at: list[Expr]) -> bool:
+        """Whether it is one of the plane's points, or moves with one as the corner of a body does."""
+        reads = self.plane.reads
+        return any(
+            jacobian(at, point) == [[ONE, ZERO], [ZERO, ONE]]
+            and (tuple(at) == point or len(reads[at[0]]) > 1)
+            for point in self.plane.points
+        )
 
     def _look(self, place: Place) -> _Look:
         region = place.region

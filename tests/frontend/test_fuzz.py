@@ -11,7 +11,7 @@ from stlc.frontend.analysis import analyse
 from stlc.frontend.formatter import format_source
 from stlc.frontend.functions import FUNCTIONS
 from stlc.frontend.lint import lint
-from stlc.frontend.syntax import RESERVED
+from stlc.frontend.syntax import RESERVED, SOFT_KEYWORDS
 from stlc.ir.formula import comparisons
 
 COUNT = int(os.environ.get("STLC_FUZZ", "300"))
@@ -23,6 +23,7 @@ SAMPLES = [
 TOKEN = re.compile(r'#.*\n|"[^"\n]*"|[\d.]+(?:e-?\d+)?|\w+|[<>=!]=|->|\S')
 WORDS = [
     *RESERVED,
+    *SOFT_KEYWORDS,
     *FUNCTIONS,
     *"()[]{},:'=+-*/^@<>&|!→\"\\\x1b\0é",
     "0",
@@ -35,22 +36,25 @@ WORDS = [
 ]
 HEADER = """horizon 2 step 0.5 param k = 2 param m = [[0, 0], [2, 0], [1, 3],]
 state x = 1 state p = [0, 1] input u signal s signal on signal mode
-let f(a) = a * 2 predicate q = x > 0
+let f(a) = a * 2 predicate q = x > 0 map g from "g.map" param c from "c.csv"
 """
+FILES = (("c.csv", b"1\n2\n"), ("g.map", b"height 2\nwidth 2\nmap\n.@\n..\n"))
 RULES = {
     "N": """x | u | s | k | t | 0 | 1 | 2.5 | inf | V[0] | m[1, k - 1] | (N + N) | N - N | N * N | N / N
         | -N | N^N | f(N) | norm(V) | dot(V, V) | cross(V, V) | min(N, N) | max(V) | mod(N, N)
         | clip(N, N, N) | prev(N) | rho(F) | if(F, N, N) | interp(N, [0, k], V)
-        | sum(N * i for i in range(k)) | sqrt(N) | atan2(N, N) | len(V)""",
+        | sum(N * i for i in range(k)) | sqrt(N) | atan2(N, N) | len(V) | distance(g, V)
+        | interp(N, N, V, c, m[:2]) | interp(N, range(40), range(40) * N)""",
     "V": """p | m[0] | m[0:2, 1] | zeros(2) | [N, N] | [N, N,] | (V + N) | abs(V) | (m[:2] @ V)
-        | [N for j in V]""",
+        | [N for j in V] | c | concat(N, N) | solve([V, V], V) | eye(2)[0]""",
     "F": """q | on | true | mode == "A" | N < N | N == N | V != V | N <= N <= N | (F and F) | F or F
         | F -> F | not F | always F | eventually[0, k] F | once[1, 1] F | ((F) until[0, 1] (F))
         | ((F) since (F)) | exact(F) | rise(F) | inside(V, m) | all(F for r in m) | any([F, F]) | prev(F)
         | if(F, F, F)""",
     "S": """task F | task always F | limit F | limit final(N) <= 1 | minimize integral(N) + time_to(F)
         | minimize N | margin N | noise p = V | plant { x' = N } | funnel q { lower = N upper = 1 }
-        | let z = V | solver { samples = N method = pi2 }""",
+        | let z = V | solver { samples = N method = pi2 } | solver { success = N }
+        | input gear in {N, 1} | param z = 1 in [0, N]""",
 }
 OPTIONS = {symbol: [option.strip() for option in options.split("|")] for symbol, options in RULES.items()}
 
@@ -101,7 +105,7 @@ def meaning(analysis):
 
 def exercise(text, rng):
     """Returns how far the program got."""
-    analysis = analyse(Source(text))
+    analysis = analyse(Source(text, files=FILES))
     for diagnostic in lint(analysis):
         assert 0 <= diagnostic.span.start <= diagnostic.span.end <= len(text)
         assert render.full(diagnostic).replace("\n", "").isprintable()
@@ -117,7 +121,7 @@ def exercise(text, rng):
     if analysis.errors:
         return "refused"
     if not re.search("rho|time_to", text):  # these nodes hold formulas, which compare by identity
-        assert meaning(analyse(Source(formatted))) == meaning(analysis)
+        assert meaning(analyse(Source(formatted, files=FILES))) == meaning(analysis)
     return "compiled"
 
 

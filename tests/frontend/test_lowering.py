@@ -12,7 +12,7 @@ from stlc.errors import MissionError, Source, StlcError
 from stlc.frontend import compile_problem, diagnostics, functions
 from stlc.frontend.traits import Trait
 from stlc.ir.calculus import gradient
-from stlc.ir.expr import const, evaluate
+from stlc.ir.expr import const, evaluate, walk
 from stlc.ir.formula import And, comparisons
 
 X, P, M = 0.7, np.array([0.3, -1.2, 2.0]), np.arange(6.0).reshape(2, 3) - 2
@@ -44,6 +44,15 @@ def compiled(text, **params):
         + np.sign(P),
         "interp(p, [-1, 0, 1], [5, 1, 2])": np.interp(P, [-1, 0, 1], [5, 1, 2]),
         "interp(x, [0, 1], m)": M[0] + X * (M[1] - M[0]),
+        "interp(p, range(40) / 9 - 1, sin(range(40)))": np.interp(
+            P, np.arange(40) / 9 - 1, np.sin(range(40))
+        ),
+        "interp(x, range(40), [[i, i^2] for i in range(40)])": [X, X],
+        "interp(x, p, [0, 1], [-1, 0, 1], m)": 3 * X + P.clip(-1, 1) - 1,
+        "interp(p, x, range(7), range(9), [range(9) * i for i in range(7)])": P.clip(0) * X,
+        "eye(3) * p + concat(x, p[:2]) + concat(m, [p])": np.diag(P) + np.r_[X, P[:2]] + np.vstack([M, P]),
+        "solve(concat(m, [p]), p)": np.linalg.solve(np.vstack([M, P]), P),
+        "solve([[0, x], [2, 0]], m) + solve([[x]], [1])": np.linalg.solve([[0, X], [2, 0]], M) + 1 / X,
         "[i * j for i in range(1, 4) for j in range(i)]": [0, 0, 2, 0, 3, 6],
         "sum(row * x for row in m) + max(row for row in m)": M.sum(0) * X + M.max(0),
         "if(x > 1, p, -p) + if(x >= x, 1, 0) + if(x > x, 10, 0)": 1 - P,
@@ -90,14 +99,22 @@ def test_formulas_have_their_robustness(text, expected):
     assert trace.signal(problem.tasks[0].formula) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("declare", ["let", "param"])
+@pytest.mark.parametrize(
+    "declare", ["let ring = {}", "param ring = {}", "param k = 1 in [0, 2] let ring = k * {}"]
+)
 @pytest.mark.parametrize("turn", [1, -1])
 @pytest.mark.parametrize(
-    "ring", [[[0, 0], [4, 0], [3, 3], [0, 2]], [[0, 0], [4, 0], [4, 3], [2, 1], [0, 3], [0, 0]]]
+    "ring",
+    [
+        [[0, 0], [4, 0], [3, 3], [0, 2]],
+        [[0, 0], [4, 0], [4, 3], [2, 1], [0, 3], [0, 0]],
+        [[0, 0], [2, 1.5], [4, 3], [4, -0.5], [2, 1.5], [0, 2.5]],  # its two halves turn opposite ways
+        [[0, 0], [4, 0], [4, 4], [0, 4], [0, 0], [1.5, 1.2], [2, 3], [3, 2], [1.5, 1.2]],  # a hole, by a slit
+    ],
 )
 def test_inside_is_the_signed_distance(declare, turn, ring):
     ring = np.array(ring[::turn], float)
-    problem = compiled(f"signal p[2] {declare} ring = {ring.tolist()} task inside(p, ring)")
+    problem = compiled(f"signal p[2] {declare.format(ring.tolist())} task inside(p, ring)")
     points = np.vstack(
         [np.random.default_rng(0).uniform(-1, 5, (200, 2)), [[-1, 1], [1, 1], [-1, 3], [-1, 0]]]
     )
@@ -109,6 +126,52 @@ def test_inside_is_the_signed_distance(declare, turn, ring):
     )
     assert found == pytest.approx(np.where(Path(ring).contains_points(points), distance, -distance), abs=2e-3)
     assert np.hypot(*slopes) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_data"),
+    {
+        "inside(p, [[0, 0], [k, 0], [0, 1]])": True,
+        "inside(p, [[0, 0], [1 + t, 0], [0, 1]])": False,
+        "inside(p, [[0, 0], [twice, 0], [0, 1]])": False,
+        "interp(t, range(33), k * range(33)) > 0": True,
+        "interp(t, range(32), k * range(32)) > 0": False,
+        "interp(t, range(33), p[0] * range(33)) > 0": False,
+        "interp(t, range(33), mass * range(33)) > 0": False,
+    }.items(),
+)
+def test_what_is_fixed_becomes_data(text, is_data):
+    problem = compiled(f"signal p[2] param k = 1 param mass = 1 in [1, 2] param twice = 2 * mass task {text}")
+    assert any(expr.op == "data" for expr in walk([problem.tasks[0].formula.value])) == is_data
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_solve_keeps_its_digits_without_a_diagonal_and_in_any_units(seed):
+    rng, size = np.random.default_rng(seed), seed + 2
+    matrix = rng.normal(size=(size, size))
+    matrix = matrix @ matrix.T + np.eye(size) if seed % 2 else matrix * (1 - np.eye(size))
+    units, expected = 10.0 ** rng.integers(-4, 5, size), rng.normal(size=size)
+    problem = compiled(f"""signal a[{size}, {size}] signal b[{size}]
+        state x = zeros({size}) dynamics {{ x' = solve(a, b) }}""")
+    values = [*(units[:, None] * matrix).flat, *(units * (matrix @ expected))]
+    assert evaluate(problem.dynamics, dict(zip(problem.w, values))) == pytest.approx(expected, rel=1e-11)
+
+
+def test_an_input_s_settings_are_the_limit_that_lists_them():
+    def options(text):
+        (limit,) = compiled(f"param top = 2 input on[2] {text}").limits
+        return [[(c.left, c.relation, c.right) for c in part.parts] for part in limit.formula.parts]
+
+    assert options("in {0, -1, top}") == options("limit all(u == 0 or u == -1 or u == top for u in on)")
+
+
+def test_ranges_are_kept_by_slot_beside_the_nominal_values():
+    text = """param g = 2  param m = g in [1, 3]  param c = [1, 2] in [0, [1, 4]]  param w = m * g
+        solver { success = 1 }"""
+    problem = compiled(text, m=2.5)
+    assert problem.ranges == {1: (1, 3), 2: (0, 1), 3: (0, 4)}
+    assert (problem.param_values, list(problem.derived)) == ((2, 2.5, 1, 2, 5), [4])
+    assert (problem.settings.success, compiled("").settings.success) == (1, 0.95)
 
 
 PLAN = """mission "A \\"plan\\""  param gain = 2  param start = [1, 2]  param twice = 2 * gain

@@ -61,6 +61,14 @@ def test_derived_params_follow_unless_they_are_set():
     assert list(problem.derived) == [4, 8]
 
 
+def test_a_small_table_and_a_matrix_stay_variables_but_are_still_checked():
+    mission = stlc.parse("param k = 1 task interp(t, [0, k], solve([[1, 2], [k, 4]], [1, 0])) > 0")
+    assert mission.with_params({"k": 3}).shares_structure(mission.problem)
+    for value, message in ((0, "strictly rising"), (2, "invertible")):
+        with pytest.raises(stlc.MissionError, match=message):
+            mission.with_params({"k": value})
+
+
 def test_the_latest_structure_is_reused_and_forgets_its_other_values():
     mission = stlc.parse(TEXT)
     first, second = mission.with_params({"length": 4, "gain": 8}), mission.with_params({"length": 4})

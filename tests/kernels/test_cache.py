@@ -19,7 +19,7 @@ from stlc.codegen.jit import compiled
 from stlc.ir.expr import var
 
 X = var("state", 0)
-CUBE = emit(SERIES, {X: 0}, {}, [], {1: X * X * X})
+CUBE = emit(SERIES, {X: 0}, {}, [], {1: X * X * X}).text
 
 
 def test_each_part_of_the_target_is_in_a_kernels_key(monkeypatch):

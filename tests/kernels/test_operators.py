@@ -6,8 +6,39 @@ from stlc.codegen.float32 import from_origin, normals
 from stlc.codegen.native import addresses, build, empty
 from stlc.ir.calculus import gradient
 from stlc.ir.enclosure import Enclosure
-from stlc.ir.expr import ZERO, apply, evaluate, var, variables
-from stlc.ir.operators import OPERATORS
+from stlc.ir.expr import ZERO, apply, data, evaluate, var, variables
+from stlc.ir.fields.outline import OccupancyMap, Polygon
+from stlc.ir.fields.table import Table
+from stlc.ir.operators import LOOKUP_SLOPES, OPERATORS
+
+RANDOM = np.random.default_rng(3)
+KNOTS = np.sort(RANDOM.uniform(-6, 6, 40))
+FIELDS = {
+    "interp": {
+        "curve": Table(KNOTS, [0], np.sin(KNOTS)[:, None]),
+        "grid": Table(KNOTS, np.arange(-4, 5), np.sin(KNOTS[:, None] + np.arange(9))),
+    },
+    "distance": {
+        "polygon": Polygon([[-3, -2], [4, -2], [0.5, 0.2], [5, 1], [0, 4], [-1, 0.3], [-4, 1]]),
+        "map": OccupancyMap(RANDOM.random((9, 12)) > 0.3, 1, [-6, -4, 0]),
+        "turned": OccupancyMap(RANDOM.random((9, 12)) > 0.2, 0.7, [-3, -4, 0.4]),
+    },
+}
+BOUNDS = [name for name in OPERATORS if name.endswith(("_low", "_high"))]
+
+
+def cases(*left_out):
+    """Each operator's name, and for a lookup each field that it can read, as `distance:map`."""
+    names = [name for name in OPERATORS if name not in (*left_out, "element")]  # small polygons test that one
+    return [f"{name}:{field}".strip(":") for name in names for field in FIELDS.get(name.split("_")[0], [""])]
+
+
+def applied(case):
+    """The operator's name, its variables, and the operator on those."""
+    name, _, field = case.partition(":")
+    first = [data(FIELDS[name.split("_")[0]][field])] if field else []
+    leaves = variables("state", OPERATORS[name].arity - len(first))
+    return name, leaves, apply(name, *first, *leaves)
 
 
 def run(layout, leaves, outputs, values, scalars=None):
@@ -21,9 +52,9 @@ def run(layout, leaves, outputs, values, scalars=None):
 
 
 @pytest.mark.parametrize("layout", [SCALAR, SERIES, LANES])
-@pytest.mark.parametrize("name", OPERATORS)
-def test_machine_code_matches_numpy(name, layout):
-    leaves = variables("state", OPERATORS[name].arity)
+@pytest.mark.parametrize("case", cases())
+def test_machine_code_matches_numpy(case, layout):
+    name, leaves, output = applied(case)
     rng = np.random.default_rng(0)
     values = (
         (rng.normal(size=(len(leaves), 208)) * rng.choice([0.01, 1, 6], 208)).astype(np.float32).astype(float)
@@ -33,18 +64,20 @@ def test_machine_code_matches_numpy(name, layout):
         values = np.abs(np.round(values)) + 1
     elif name != "atan2":
         values[0, -1] = np.nan
-    with np.errstate(all="ignore"):
-        expected = OPERATORS[name].value(*values)
+    if name in BOUNDS:
+        values = np.sort(values.reshape(2, 2, -1), axis=1).reshape(4, -1)
+    # One point at a time, so that a lookup runs as plain Python.
+    expected = [evaluate([output], dict(zip(leaves, point)))[0] for point in values.T]
     tolerance = 3e-5 if layout is LANES else 1e-14
-    found = run(layout, leaves, [apply(name, *leaves)], values)[0]
+    found = run(layout, leaves, [output], values)[0]
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance / 20)
 
 
-@pytest.mark.parametrize("name", sorted(OPERATORS.keys() - {"frozen"}))
-def test_derivatives_match_finite_differences(name):
-    leaves = variables("state", OPERATORS[name].arity)
+@pytest.mark.parametrize("case", cases("frozen", *LOOKUP_SLOPES, *BOUNDS))
+def test_derivatives_match_finite_differences(case):
+    name, leaves, output = applied(case)
     point = np.random.default_rng(1).uniform(0.1, 0.9, (len(leaves), 20))
-    output = apply(name, *leaves) * leaves[0]
+    output = output * leaves[0]
     if name == "exp2":
         output = apply(name, leaves[0].apply("floor"))
     for axis, slope in enumerate(evaluate(gradient(output, leaves), dict(zip(leaves, point)))):
@@ -53,16 +86,17 @@ def test_derivatives_match_finite_differences(name):
         np.testing.assert_allclose(slope, (above - under) / 2e-6, rtol=1e-6, atol=1e-8)
 
 
-@pytest.mark.parametrize("name", sorted(OPERATORS.keys() - {"exp2", "exponent", "frozen"}))
-def test_intervals_hold_every_value_and_every_rate_along_a_line(name):
-    arity, rng = OPERATORS[name].arity, np.random.default_rng(2)
-    leaves, lows, highs, speeds = (variables(kind, arity) for kind in ("state", "low", "high", "speed"))
+@pytest.mark.parametrize("case", cases("exp2", "exponent", "frozen", *BOUNDS))
+def test_intervals_hold_every_value_and_every_rate_along_a_line(case):
+    name, leaves, output = applied(case)
+    arity, rng = len(leaves), np.random.default_rng(2)
+    lows, highs, speeds = (variables(kind, arity) for kind in ("low", "high", "speed"))
     start = rng.normal(size=(arity, 4000)) * rng.choice([0.5, 4], 4000)
     travel = rng.normal(size=start.shape) * rng.choice([0, 1e-3, 0.3, 5], start.shape)
     start[-1, ::3] = np.round(start[-1, ::3])
     given = dict(zip(lows + highs, [*np.minimum(start, start + travel), *np.maximum(start, start + travel)]))
     given |= zip(speeds, travel)
-    output, enclosure = apply(name, *leaves), Enclosure(dict(zip(leaves, zip(lows, highs))))
+    enclosure = Enclosure(dict(zip(leaves, zip(lows, highs))))
     (rate,) = enclosure.rates([output], {leaf: (speed, speed) for leaf, speed in zip(leaves, speeds)})
     low, high, slowest, fastest = evaluate([*enclosure.of(output), *rate], given)
 
@@ -75,7 +109,8 @@ def test_intervals_hold_every_value_and_every_rate_along_a_line(name):
         assert not ((changes < slowest - slack) | (changes > fastest + slack)).any()
         short = (np.abs(travel).max(axis=0) < 0.01) & np.isfinite(values).all(axis=0)
         assert np.nanmedian((high - low)[short]) < 0.01
-        assert np.nanmedian(np.broadcast_to(fastest - slowest, short.shape)[short]) < 1e-3
+        if name not in LOOKUP_SLOPES:  # these count as jumping wherever they change
+            assert np.nanmedian(np.broadcast_to(fastest - slowest, short.shape)[short]) < 1e-3
 
 
 def test_slopes_stay_finite_at_a_norm_s_corner_and_in_a_branch_not_taken():
@@ -89,6 +124,14 @@ def test_lanes_keep_centimetres_at_map_coordinates():
     (distance,) = from_origin([(x + x) / 2 - 5_400_000.25], [x])
     found = run(LANES, [x], [distance], offsets, {var("origin"): 5_400_000.0})
     np.testing.assert_allclose(found, offsets - 0.25, atol=1e-6)
+
+
+def test_lanes_keep_centimetres_in_a_lookup_at_map_coordinates():
+    point, origins = variables("state", 2), dict(zip(variables("origin", 2), (600_000.0, 5_400_000.0)))
+    square = Polygon(np.array([[0.25, -9], [9, -9], [9, 9], [0.25, 9]]) + list(origins.values()))
+    offsets = np.linspace([0, 0], [1, 1], 16).T
+    found = run(LANES, point, from_origin([apply("distance", data(square), *point)], point), offsets, origins)
+    np.testing.assert_allclose(found[0], offsets[0] - 0.25, atol=1e-6)
 
 
 def test_noise_is_standard_normal_and_independent():

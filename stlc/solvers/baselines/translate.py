@@ -6,9 +6,13 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from stlc.ir.expr import Expr, walk
+from stlc.ir.expr import Expr, const, variables, walk
+from stlc.ir.fields.field import Field
+from stlc.ir.fields.outline import Polygon
+from stlc.ir.fields.table import Table
+from stlc.ir.geometry import convex_turn, signed_distance
 from stlc.ir.operators import OPERATORS, TINY
-from stlc.planning.run import Run
+from stlc.planning.run import NotApplicable, Run
 from stlc.solvers.baselines.logic import ALL, ANY, Graph
 
 FAR = 1e6  # stands for infinity in smooth robustness
@@ -26,6 +30,10 @@ def translate(
         match expr.op:
             case "const":
                 value = ca.DM(expr.data)
+            case "data":
+                value = expr.data
+            case "interp" | "distance":
+                value = _looked_up(*args)
             case "neg":
                 value = -args[0]
             case "frozen":
@@ -41,6 +49,32 @@ def translate(
                 value = other(expr, *args)
         done[expr] = value
     return [done[root] for root in roots]
+
+
+def _looked_up(field: Field, x: Any, y: Any) -> Any:
+    if isinstance(x, ca.DM) and isinstance(y, ca.DM):  # known numbers, such as a function of time
+        lookup = OPERATORS["interp" if isinstance(field, Table) else "distance"]
+        return ca.DM(lookup.value(field, x.full(), y.full()))
+    if isinstance(field, Table):
+        return _interpolated(field, x, y)
+    if isinstance(field, Polygon):
+        point = variables("coordinate", 2)
+        depth = signed_distance(
+            np.array(point), np.vectorize(const)(field.vertices), convex_turn(field.vertices)
+        )
+        return translate([depth], dict(zip(point, (x, y))))[0]
+    raise NotApplicable(
+        "`nlp` and `mpc` cannot take a map's `distance`: use `auto`, or polygons with `inside`"
+    )
+
+
+def _interpolated(table: Table, x: Any, y: Any) -> Any:
+    """CasADi's tables go on in straight lines beyond their edges, and need two knots on each axis."""
+    samples = max(x.numel(), y.numel())
+    axes = [(knots, value) for knots, value in ((table.xs, x), (table.ys, y)) if len(knots) > 1]
+    function = ca.interpolant("table", "linear", [knots for knots, _ in axes], table.heights.ravel("F"))
+    rows = [ca.fmin(ca.fmax(value, knots[0]), knots[-1]) + ca.DM.zeros(1, samples) for knots, value in axes]
+    return function.map(samples)(ca.vertcat(*rows))
 
 
 def smooth(graph: Graph, nodes: Iterable[int]) -> Any:

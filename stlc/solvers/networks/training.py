@@ -47,7 +47,8 @@ def train(
     problem = replace(problem, funnels=dict.fromkeys(problem.funnels, Funnel()), settings=Settings("gpi2"))
     run, starts = Run(problem, **options), start_offsets(problem, ranges) + problem.initial
     facts = repr((problem.source.text, problem.param_values, starts.tolist(), run.seed, problems))
-    recipe = hashlib.sha256(facts.encode() + run.signal_rows.tobytes()).hexdigest()
+    files = b"".join(content for _, content in problem.source.files)
+    recipe = hashlib.sha256(facts.encode() + files + run.signal_rows.tobytes()).hexdigest()
     checkpoint = _checkpoint_for(Path(out)) if out else None
     solved, rows, network = _resumed(checkpoint, recipe) or (0, [], None)
 
