@@ -84,6 +84,16 @@ def widths():
             yield [f"`{form}`", "even" if even else "uneven", *(f"{1e9 * s / SAMPLES:.1f}" for s in times)]
 
 
+def merged(folder, count):
+    """The arguments that check a log of many topics, each with stamps of its own."""
+    folder.mkdir()
+    for k in range(count):
+        topic = noise(5000, even=False)
+        pl.DataFrame({"t": topic["t"], f"x{k}": topic["x"]}).write_csv(folder / f"{k}.csv", float_precision=4)
+    (folder / "spec.stl").write_text("".join(f"signal x{k} task always x{k} < 9\n" for k in range(count)))
+    return [folder / "spec.stl", *folder.glob("*.csv"), "--merge"]
+
+
 def commands(folder):
     def log(name, samples):
         pl.DataFrame(noise(samples) | {"unused": RNG.normal(size=samples)}).write_csv(
@@ -106,6 +116,8 @@ def commands(folder):
         "500 tasks, 10⁶ rows": ([many, large], 1),
         "4 tasks, 1,000 files of 100 rows": ([four, *(log(f"{k}.csv", 100) for k in range(1000))], 1),
     }
+    for count in (70, 700):
+        jobs[f"{count} merged topics of 5,000 rows, a task each"] = (merged(folder / str(count), count), 1)
     for name, (arguments, repeats) in jobs.items():
         seconds, megabytes = process([*STLC, "check", *arguments], repeats)
         yield [name, f"{seconds:.2f}", f"{seconds / unit:.2f}", f"{megabytes:.0f}"]

@@ -66,7 +66,7 @@ class Mission:
         """The verdict and robustness of every task, explained: a `CheckResult`, or a list for many traces.
 
         `trace` is a path, a mapping of arrays or a data frame, or a list of those. The options are
-        `time` (its column), `time_unit` ("s", "ms", "us" or "ns"), and `merge` (the list is one log).
+        `time` (its column), `time_unit` (such as "ms"), `sort` (by time) and `merge` (the list is one log).
         """
         return self.monitor(params).check(trace, **options)
 
@@ -82,8 +82,8 @@ class Mission:
         from stlc.monitor.checking import Monitor
 
         if params:
-            return Monitor(self.with_params(params))
-        self._monitor = self._monitor or Monitor(self.problem)
+            return Monitor(self.with_params(params), partial(self.with_params, dict(params)))
+        self._monitor = self._monitor or Monitor(self.problem, partial(self.with_params, None))
         return self._monitor
 
     def feasibility(self, params: Params = None) -> Feasibility:

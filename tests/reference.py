@@ -128,6 +128,101 @@ class Trace:
         return max(-top, greatest(options))
 
 
+class Log(Trace):
+    """The robustness that `check` gives where there are gaps."""
+
+    def robustness(self, formula):
+        """A sample at which a subformula is unknown takes no part. The future past the end is left out."""
+        return [self._outer(formula, i) for i in range(len(self.times))]
+
+    def _outer(self, formula, i):
+        """The outermost windows give the robustness of what is known, even if they are not."""
+        if not f.is_temporal(formula) or isinstance(formula, f.Exact | f.Previous):
+            return self.known(formula)[i]
+        if isinstance(formula, f.Temporal):
+            return self._over_window(formula, i, self.known)
+        return self._joined(formula, [self._outer(part, i) for part in f.children(formula)])
+
+    def known(self, formula):
+        """Robustness, and NaN where the truth hangs on a gap."""
+        if (formula, "known") not in self.memo:
+            values = [self._known_at(formula, i) for i in range(len(self.times))]
+            self.memo[formula, "known"] = np.where(self.truth(formula) == 0, math.nan, values)
+        return self.memo[formula, "known"]
+
+    def truth(self, formula):
+        """As a verdict, but a window ends with the trace."""
+        if (formula, "truth") not in self.memo:
+            self.memo[formula, "truth"] = np.array(
+                [self._truth_at(formula, i) for i in range(len(self.times))]
+            )
+        return self.memo[formula, "truth"]
+
+    def _known_at(self, formula, i):
+        if isinstance(formula, f.Compare | f.Exact):
+            return self.signal(formula)[i]
+        if isinstance(formula, f.Previous):
+            return self.known(formula.body)[i - 1] if i else -INF
+        if isinstance(formula, f.Until):  # a way to the goal is an `and`, and takes no part if it is unknown
+            keep, goal = self.known(formula.left), self.known(formula.right)
+            if self._is_empty(formula.window, i):
+                return least(keep[self.window(i, formula.window.from_now)[0]])
+            may_keep, may_reach = self.truth(formula.left), self.truth(formula.right)
+            return greatest(
+                least([*keep[way], goal[s]])
+                for s, way in self._ways(formula, i).items()
+                if min([*may_keep[way], may_reach[s]]) != 0
+            )
+        if isinstance(formula, f.Temporal):
+            return self._over_window(formula, i, self.known)
+        return self._joined(formula, [self.known(part)[i] for part in f.children(formula)])
+
+    def _truth_at(self, formula, i):
+        if isinstance(formula, f.Compare | f.Exact):
+            return self.signal(formula, "verdict")[i]
+        if isinstance(formula, f.Previous):
+            return self.truth(formula.body)[i - 1] if i else -1
+        if not isinstance(formula, f.Temporal):
+            return self._joined(formula, [self.truth(part)[i] for part in f.children(formula)])
+        window = formula.window
+        if not self._is_empty(window, i):
+            return np.clip(self._over_window(formula, i, self.truth), -1, 1)
+        if not isinstance(formula, f.Until):
+            return 0
+        so_far, _ = self.window(i, window.from_now)
+        return min(0, least(self.truth(formula.left)[so_far]))
+
+    def _is_empty(self, window, i):
+        """Whether it starts inside the trace and holds no sample."""
+        room = self.times[i] - self.times[0] if window.past else self.times[-1] - self.times[i]
+        return len(self.window(i, window)[0]) == 0 and room >= window.start - 1e-9
+
+    def _joined(self, formula, parts):
+        if np.isnan(parts).all():
+            return math.nan
+        match formula:
+            case f.Not():
+                return -parts[0]
+            case f.And():
+                return least(parts)
+            case f.Implies():
+                return greatest([-parts[0], parts[1]])
+        return greatest(parts)
+
+    def _over_window(self, formula, i, values):
+        inside, _ = self.window(i, formula.window)
+        if not isinstance(formula, f.Until):
+            return (least if isinstance(formula, f.Always) else greatest)(values(formula.body)[inside])
+        keep, goal = values(formula.left), values(formula.right)
+        ways = self._ways(formula, i).items()
+        return greatest(min(goal[s], least(keep[way])) for s, way in ways if not math.isnan(goal[s]))
+
+    def _ways(self, until, i):
+        """For each sample that it may reach, those at which its left side must hold."""
+        inside, _ = self.window(i, until.window)
+        return {s: slice(s + 1, i + 1) if until.window.past else slice(i, s) for s in inside}
+
+
 def random_formula(rng, leaves, depth, step):
     """A seeded random formula over some variables, with every operator."""
 

@@ -8,17 +8,29 @@ from typing import Any
 import click
 
 from stlc._util.files import to_json, to_picture, write_whole
-from stlc.api import load
 from stlc.cli import common, import_quickly, report
 from stlc.errors import StlcError
 from stlc.frontend.render import printable
+from stlc.traces.units import UNITS
+
+# The warnings of lint that have no bearing on a log.
+ABOUT_SOLVING = (
+    "window-past-horizon",
+    "unreachable-margin",
+    "last-sample-suffices",
+    "bad-start",
+    "start-outside-funnel",
+    "unbounded-input",
+    "no-horizon",
+)
 
 
 @click.command()
 @common.mission
 @click.argument("traces", metavar="[TRACE]...", nargs=-1, type=common.PATH)
 @click.option("--time", metavar="COLUMN", help="The time column (default: t, time or timestamp).")
-@common.time_unit(help="Of the stamps (default s).")
+@common.time_unit(type=click.Choice(list(UNITS)), help="Of the stamps (default: as the log says, or else s).")
+@click.option("--sort", is_flag=True, help="Put the rows in the order of their stamps.")
 @click.option("--merge", is_flag=True, help="The files are topics of one log.")
 @click.option("--signal", type=common.FILE, help="Write each task's robustness at every sample, as CSV.")
 @click.option("--plot", type=common.FILE, help="Draw the signals and robustness, as PNG, SVG or PDF.")
@@ -42,7 +54,7 @@ def command(
     _check_outputs([each for each in (signal, plot) if each], len(sources), [path, *traces])
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise click.BadParameter("the name must end in .png, .svg or .pdf", param_hint="--plot")
-    mission = load(path)
+    mission = common.load_and_warn(path, params, ABOUT_SOLVING if sources else ())
     _check_outputs([each for each in (signal, plot) if each], len(sources), list(mission.files))
     if not sources:
         found = mission.feasibility(params)
@@ -50,9 +62,11 @@ def command(
         click.echo(to_json({"format": 1, "traces": [], **asdict(found)}) if as_json else text)
         sys.exit(found.status != "satisfiable")
 
-    for module in ("stlc.monitor.checking", "polars"):
-        import_quickly(module)
-    monitor, results, entries = mission.monitor(params), [], list[dict[str, Any]]()
+    import_quickly("stlc.monitor.checking")
+    import_quickly("stlc.traces.delimited")
+    monitor = mission.monitor(params)
+    results = []
+    entries: list[dict[str, Any]] = []
     for source in sources:
         try:
             result = monitor.check(source, merge, **options)
@@ -64,17 +78,20 @@ def command(
                 {"path": str(source), "verdict": None, "robustness": None, "tasks": {}, "error": str(error)}
             )
             continue
-        files = {signal: _signal_file(result)} if signal else {}
-        write_whole(files | ({plot: _plot_file(result, plot)} if plot else {}))
+        _write_files(result, signal, plot)
         for note in result.notes:
             click.echo(printable(f"warning: {result.path}: {note}"), err=True)
         results.append(result.without_samples())
-        entries.append(result.as_json() if as_json else {})
+        if as_json:
+            entries.append(result.as_json())
+    unreadable = len(sources) - len(results)
     if as_json:
         click.echo(to_json({"format": 1, "traces": entries}))
-    elif results:
-        _show(results)
-    sys.exit(2 if len(results) < len(sources) else any(result.verdict != "satisfied" for result in results))
+    else:
+        _show(results, unreadable)
+    if unreadable:
+        sys.exit(2)
+    sys.exit(0 if all(result.verdict == "satisfied" for result in results) else 1)
 
 
 def _check_outputs(outputs: list[Path], traces: int, inputs: list[Path]) -> None:
@@ -85,13 +102,22 @@ def _check_outputs(outputs: list[Path], traces: int, inputs: list[Path]) -> None
             raise click.UsageError(f"{printable(str(output))} is an input, and would be overwritten")
 
 
-def _show(results: list[Any]) -> None:
+def _show(results: list[Any], unreadable: int) -> None:
     from stlc.report.verdicts import COLOURS, describe
 
     def painted(piece: str) -> str:
         return click.style(piece, fg=COLOURS[piece], bold=True) if piece in COLOURS else printable(piece)
 
-    click.echo("\n".join("".join(map(painted, line)) for line in describe(results)))
+    click.echo("\n".join("".join(map(painted, line)) for line in describe(results, unreadable)))
+
+
+def _write_files(result: Any, signal: Path | None, plot: Path | None) -> None:
+    files = {}
+    if signal:
+        files[signal] = _signal_file(result)
+    if plot:
+        files[plot] = _plot_file(result, plot)
+    write_whole(files)
 
 
 def _signal_file(result: Any) -> bytes:

@@ -75,7 +75,7 @@ def expand(roots: Iterable[Expr]) -> list[Expr]:
 
 
 class Robustness:
-    """Traditional robustness as `check` reports it. The other semantics change a few parts."""
+    """Traditional robustness. The other semantics change a few parts."""
 
     true = INF
     false = -INF
@@ -94,6 +94,14 @@ class Robustness:
         if formula not in self._values:
             self._values[formula] = self._lower(formula)
         return self._values[formula]
+
+    def operand(self, formula: Formula) -> Expr:
+        """The value of a formula under a temporal operator."""
+        return self.value(formula)
+
+    def unseen(self, window: Window) -> Expr | None:
+        """Above zero where part of a window counts as `unknown`, or None if it never does."""
+        return None if _always_seen(window) else scan("unknown", window)
 
     def compare(self, formula: Compare) -> Expr:
         return expand([formula.value])[0]
@@ -121,18 +129,18 @@ class Robustness:
             case Previous(body, initially):
                 return ZERO.below(FIRST, self.true if initially else self.false, prev(self.value(body)))
             case Always(window, body):
-                return self._also(window, scan(self.over_window, window, self.value(body)), self.unknown)
+                return self._also(window, scan(self.over_window, window, self.operand(body)), self.unknown)
             case Eventually(window, body):
-                return self._or_else(window, scan("highest", window, self.value(body)), self.unknown)
+                return self._or_else(window, scan("highest", window, self.operand(body)), self.unknown)
             case Until(window, left, right):
-                keep, goal = self.value(left), self.value(right)
+                keep, goal = self.operand(left), self.operand(right)
                 found = scan(self.reaching, window, keep, goal)
                 if window.start > 0:
                     found = self.both(found, scan(self.over_window, _lead_in(window), keep))
                 unseen = self.unknown and self.both(self.unknown, scan("lowest", window.from_now, keep))
                 return self._or_else(window, found, unseen)
             case Release(window, left, right):
-                free, hold = self.value(left), self.value(right)
+                free, hold = self.operand(left), self.operand(right)
                 kept = (-scan("until", window, -free, -hold)).at_most(self.true)
                 if window.start > 0:
                     kept = self.either(kept, scan("highest", _lead_in(window), free))
@@ -141,14 +149,14 @@ class Robustness:
         raise TypeError(f"{type(formula).__name__} is not in normal form")
 
     def _also(self, window: Window, seen: Expr, unseen: Expr | None) -> Expr:
-        if unseen is None or _always_seen(window):
+        if unseen is None or (where := self.unseen(window)) is None:
             return seen
-        return ZERO.below(scan("unknown", window), self.both(seen, unseen), seen)
+        return ZERO.below(where, self.both(seen, unseen), seen)
 
     def _or_else(self, window: Window, seen: Expr, unseen: Expr | None) -> Expr:
-        if unseen is None or self.unknown is self.false or _always_seen(window):
+        if unseen is None or self.unknown is self.false or (where := self.unseen(window)) is None:
             return seen
-        return ZERO.below(scan("unknown", window), self.either(seen, unseen), seen)
+        return ZERO.below(where, self.either(seen, unseen), seen)
 
 
 class Number(Robustness):

@@ -1,100 +1,67 @@
-"""The monitor: a mission's tasks and limits, compiled on first use, against any number of traces."""
+"""The monitor: a mission's tasks and limits, compiled on first use, against any number of logs."""
 
-from dataclasses import replace
-from functools import cached_property, partial, reduce
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from stlc.errors import StlcError
-from stlc.ir import semantics
-from stlc.ir.expr import Expr, walk
-from stlc.ir.formula import (
-    Always,
-    And,
-    Compare,
-    Eventually,
-    Formula,
-    Window,
-    conjuncts,
-    is_temporal,
-    normal_form,
-)
-from stlc.ir.limits import tolerant
+from stlc.ir.expr import Expr
+from stlc.ir.formula import Formula, Window
 from stlc.ir.metrics import SHARPNESS, Metric, of_tasks
 from stlc.ir.problem import Problem
-from stlc.monitor.evaluation import RECORDED, Evaluator
-from stlc.monitor.explanation import Explainer
-from stlc.monitor.results import VERDICTS, CheckResult, Evidence, TaskResult, conjunction, union
-from stlc.traces.reading import Trace, read_trace
-
-GROUP = 16  # comparisons to a clause: a long `and` then compiles one small kernel, not a huge one
-
-
-class ToRounding(semantics.Verdict):
-    """The verdict of a limit."""
-
-    def compare(self, formula: Compare) -> Expr:
-        return semantics.Verdict().lower(tolerant(formula))
+from stlc.monitor.clauses import Clause, ToRounding, split
+from stlc.monitor.evaluation import Evaluator
+from stlc.monitor.results import CheckResult, TaskResult, conjunction
+from stlc.monitor.rewriting import recorded, with_own_samples
+from stlc.monitor.semantics import Verdict
+from stlc.monitor.timeline import Timeline, interleave
+from stlc.traces.columns import fields
+from stlc.traces.log import Log
+from stlc.traces.reading import read_log
+from stlc.traces.silences import LONG
 
 
-class Clause:
-    """One side of a task's outermost `and`. Each runs on its own, so memory does not grow with a spec."""
+@dataclass(frozen=True, eq=False)
+class Requirement:
+    """A task, or the limits together."""
 
-    def __init__(self, problem: Problem, owner: str, formula: Formula, verdict: semantics.Verdict) -> None:
-        self.problem, self.owner, self.formula, self.normal = problem, owner, formula, normal_form(formula)
-        self.robustness, self.verdict = semantics.Robustness(), verdict
-        self.value = self.robustness.value(self.normal)
-
-    @cached_property
-    def alone(self) -> Evaluator:
-        """Robustness, and nothing else."""
-        return Evaluator(self.problem, [self.value])
-
-    @cached_property
-    def judged(self) -> Evaluator:
-        return Evaluator(self.problem, [self.value, self.verdict.value(self.normal)])
-
-    @cached_property
-    def narrowest(self) -> Window:
-        """Of the windows that the spec spells out and that are more than an instant."""
-        windows = (expr.data for expr in walk([self.value]) if isinstance(expr.data, Window))
-        spelled = (window for window in windows if window.start < window.end and not window.open_end)
-        return min(spelled, key=lambda window: window.end - window.start, default=Window())
-
-    def check(self, trace: Trace) -> TaskResult:
-        """Its stretches are still in samples, so that neighbouring ones can be joined."""
-        run = self.judged.run(trace)
-        robustness, truth = (float(row[0]) + 0.0 for row in run.outputs)
-        why = Explainer(run, self.robustness, self.verdict, trace)
-        evidence = [
-            Evidence(compare.text, why.time(at), trace.clock.logged(at), why.values(compare, at))
-            for compare, at in why.deciding(self.normal, 0)
-        ]
-        stretches = why.stretches(self.normal) if truth < 0 else []
-        return TaskResult(
-            VERDICTS[int(np.sign(truth)) + 1],
-            robustness,
-            evidence,
-            union(stretches),
-            why.unknown(self.normal, 0) if truth == 0 else None,
-            why.idle_triggers(self.formula),
-        )
+    name: str
+    clauses: Sequence[Clause]
+    leaves: Sequence[Expr]  # the recorded variables that it reads
 
 
 class Monitor:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, compile_again: Callable[[], Problem] | None = None) -> None:
+        """A monitor pickles as `compile_again`, which gives the problem in another process."""
         if not problem.tasks and not problem.limits:
             raise StlcError(f"{problem.source.path}: there is no `task` or `limit` to check")
         self.problem = problem
+        self._compile_again = compile_again
+        known = fields(problem)
+        self._labels = {leaf: field.label for leaf, field in known.items()}
+        self._held = {leaf for leaf, field in known.items() if field.signal.hold}
         self.tasks = {
-            task.name: [
-                Clause(problem, task.name, part, semantics.Verdict()) for part in _split(task.formula)
-            ]
-            for task in problem.tasks
+            task.name: self._requirement(task.name, split(task.formula), Verdict) for task in problem.tasks
         }
-        self.clauses = [clause for clauses in self.tasks.values() for clause in clauses]
-        self.limits = [Clause(problem, "limits", each.as_task(), ToRounding()) for each in problem.limits]
+        limits = [limit.as_task() for limit in problem.limits]
+        self.limits = self._requirement("limits", limits, ToRounding) if limits else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._compile_again is None:
+            return Monitor, (self.problem,)
+        return _unpickle, (self._compile_again,)
+
+    def check(self, source: Any, merge: bool = False, **options: Any) -> Any:
+        """A `CheckResult`, or a list of them for a batch or list."""
+        if isinstance(source, list | tuple) and not merge:
+            return [self.check(each, **options) for each in source]
+        log = self._read(source, [*self.tasks.values(), *filter(None, [self.limits])], options)
+        if log.batch is None:
+            return self._check(log)
+        return [self._check(log.member(index)) for index in range(log.batch)]
 
     def robustness(
         self,
@@ -107,80 +74,121 @@ class Monitor:
         """Of all tasks together: one number, or one for each trace of a batch or list."""
         if isinstance(source, list | tuple) and not merge:
             return np.array([self.robustness(each, False, metric, sharpness, **options) for each in source])
+        tasks = list(self.tasks.values())
+        log = self._read(source, tasks, options)
         if metric == "traditional":
-            evaluators = [clause.alone for clause in self.clauses]
+            timelines = self._timelines(log, tasks)
+            values = [clause.first(timeline) for task, timeline in timelines for clause in task.clauses]
         else:
-            evaluators = [Evaluator(self.problem, [of_tasks(self.problem, Metric(metric, sharpness))])]
-        trace = self._read(source, self.clauses, evaluators, options)
-        found = reduce(np.fmin, [each.first(trace) for each in evaluators] or [np.full(1, np.inf)]) + 0.0
-        return float(found[0]) if trace.batch is None else found
+            values = [self._blended(log, Metric(metric, sharpness))]
+        batch = log.batch
+        found = reduce(np.fmin, values or [np.full(1, np.inf)]) + 0.0
+        return float(found[0]) if batch is None else np.broadcast_to(found, batch).copy()
 
-    def check(self, source: Any, merge: bool = False, **options: Any) -> Any:
-        """A `CheckResult`, or a list of them for a batch or list."""
-        if isinstance(source, list | tuple) and not merge:
-            return [self.check(each, **options) for each in source]
-        clauses = [*self.clauses, *self.limits]
-        trace = self._read(source, clauses, [clause.judged for clause in clauses], options)
-        if trace.batch is None:
-            return self._check(trace)
-        return [self._check(trace.member(index)) for index in range(trace.batch)]
+    def signals(self, log: Log, *names: str, inner: bool = False) -> dict[str, np.ndarray]:
+        """`t`, and tasks' robustness at every row; if `inner`, that of their outer operator's body.
 
-    def signals(self, trace: Trace, *names: str, inner: bool = False) -> dict[str, np.ndarray]:
-        """`t`, and tasks' robustness at every sample; if `inner`, that of their outer operator's body."""
-        found, parts = {"t": trace.times}, {"limits": self.limits} | self.tasks
-        for name in names or self.tasks:
-            found[name] = np.full(trace.grid.size, np.nan)
-            for clause in parts[name]:
-                evaluator = clause.alone
-                if inner and isinstance(clause.normal, Always | Eventually):
-                    evaluator = Evaluator(self.problem, [clause.robustness.value(clause.normal.body)])
-                row = evaluator.run(trace, trace.grid.size).outputs[0][: trace.grid.size]
-                found[name] = np.fmin(found[name], row) + 0.0
-        return found
+        Where the tasks read different topics, each keeps its value until its own next row.
+        """
+        named = {"limits": self.limits or Requirement("limits", (), ())} | self.tasks
+        wanted = [named[name] for name in names or self.tasks]
+        series = {}
+        for requirement, timeline in self._timelines(log, wanted):
+            times = timeline.times[timeline.logged]
+            values = [clause.signal(timeline, inner) for clause in requirement.clauses]
+            series[requirement.name] = times, reduce(np.fmin, values, np.full(len(times), np.nan)) + 0.0
+        axes = [times for times, _ in series.values()] or [log.topics[0].times]
+        if len(log.topics) == 1:
+            return {"t": axes[0]} | {each.name: series[each.name][1] for each in wanted}
+        t, places = interleave(axes, [], max(topic.error for topic in log.topics))
+        latest = {name: own.searchsorted(np.arange(len(t)), "right") - 1 for name, own in zip(series, places)}
+        return {"t": t} | {
+            each.name: series[each.name][1].take(latest[each.name], mode="clip") for each in wanted
+        }
 
-    def _check(self, trace: Trace) -> CheckResult:
-        def result(clauses: list[Clause]) -> TaskResult:
-            found = conjunction([clause.check(trace) for clause in clauses])
-            return replace(found, stretches=trace.clock.seconds(found.stretches))
+    def _requirement(self, name: str, parts: Sequence[Formula], verdict: type[Verdict]) -> Requirement:
+        parts = list(map(with_own_samples, parts))
+        clauses = [Clause(self.problem, part, verdict(), self._labels, self._held) for part in parts]
+        leaves = set[Expr]().union(*map(recorded, parts))
+        return Requirement(name, clauses, sorted(leaves, key=lambda leaf: leaf.data))
 
-        tasks = {name: result(clauses) for name, clauses in self.tasks.items()}
-        limits = result(self.limits) if self.limits else None
-        return CheckResult(trace.name, tasks, limits, trace.notes, trace, partial(self.signals, trace))
+    def _read(self, source: Any, requirements: Sequence[Requirement], options: Any) -> Log:
+        needed = [leaf for requirement in requirements for leaf in requirement.leaves]
+        every_topic = not needed or not all(requirement.leaves for requirement in requirements)
+        log = read_log(self.problem, source, needed, every_topic, **options)
+        notes = [note for requirement in requirements for note in _check_windows(log, requirement)]
+        return replace(log, notes=[*log.notes, notes[0]]) if notes else log
 
-    def _read(self, source: Any, clauses: list[Clause], evaluators: list[Evaluator], options: Any) -> Trace:
-        needed = [leaf for each in evaluators for leaf in each.reads if leaf.kind in RECORDED]
-        trace = read_trace(self.problem, source, needed, **options)
-        for clause in clauses:
-            _check_window(trace, clause)
-        return trace
+    def _check(self, log: Log) -> CheckResult:
+        requirements = [*self.tasks.values(), *filter(None, [self.limits])]
+        results: dict[Requirement, TaskResult] = {}
+        for requirement, timeline in self._timelines(log, requirements):
+            parts = [clause.check(timeline) for clause in requirement.clauses]
+            results[requirement] = parts[0] if len(parts) == 1 else conjunction(parts, timeline.times)
+        tasks = {name: results[task] for name, task in self.tasks.items()}
+        limits = results[self.limits] if self.limits else None
+        signals = partial(self.signals, log)
+        return CheckResult(log.name, tasks, limits, log.rows, log.duration, log.notes, log, signals)
+
+    def _blended(self, log: Log, metric: Metric) -> np.ndarray:
+        """A smooth metric takes all tasks as one formula, and so on one timeline."""
+        tasks = tuple(replace(task, formula=with_own_samples(task.formula)) for task in self.problem.tasks)
+        evaluator = Evaluator(self.problem, [of_tasks(replace(self.problem, tasks=tasks), metric)])
+        leaves = [leaf for task in self.tasks.values() for leaf in task.leaves]
+        ((_, timeline),) = self._timelines(log, [Requirement("tasks", (), leaves)])
+        return evaluator.first(timeline.trace(evaluator.reads, self._labels))
+
+    def _timelines(
+        self, log: Log, requirements: Sequence[Requirement]
+    ) -> Iterator[tuple[Requirement, Timeline]]:
+        """Each with the samples of the topics that it reads. One timeline is in memory at a time."""
+        groups: dict[Any, list[Requirement]] = {}
+        for requirement in requirements:
+            owners = {leaf: log.owners[self._labels[leaf]] for leaf in requirement.leaves}
+            read = set(owners.values())
+            sampled = {topic for leaf, topic in owners.items() if leaf not in self._held}
+            topics = tuple(topic for topic in log.topics if topic in read or not read)
+            groups.setdefault((topics, frozenset(sampled), frozenset(read - sampled)), []).append(requirement)
+        for (topics, sampled, held), group in groups.items():
+            timeline = Timeline.of(log, topics, sampled, held)
+            for requirement in group:
+                yield requirement, timeline
 
 
-def _split(formula: Formula) -> list[Formula]:
-    """Parts whose `and` is the formula. Those with no temporal operator go in groups."""
-    if isinstance(formula, Always):
-        parts = _split(formula.body)
-        return [replace(formula, body=part) for part in parts] if len(parts) > 1 else [formula]
-    parts = conjuncts(formula)
-    timed, plain = ([part for part in parts if is_temporal(part) == kind] for kind in (True, False))
-    if len(parts) < 2 or (not timed and len(plain) <= GROUP):
-        return [formula]
-    groups = [And(tuple(plain[first : first + GROUP])) for first in range(0, len(plain), GROUP)]
-    return [*groups, *(piece for part in timed for piece in _split(part))]
+def _unpickle(compile_again: Callable[[], Problem]) -> Monitor:
+    return Monitor(compile_again(), compile_again)
 
 
-def _check_window(trace: Trace, clause: Clause) -> None:
-    """A window narrower than the median step would mostly see one sample, or none."""
-    grid, window = trace.grid, clause.narrowest
-    width = window.end - window.start + grid.slack(window.end)
-    # No median is above twice the mean, which spares most traces a sort.
-    if grid.size < 2 or (
-        grid.stamps is not None and width >= 2 * (grid.stamps[-1] - grid.stamps[0]) / (grid.size - 1)
-    ):
-        return
-    step = grid.step if grid.stamps is None else np.median(np.diff(grid.stamps))
-    if width < step:
-        unit = "its stamps are in another unit (set --time-unit), or " * (trace.clock.form == "numbers")
-        raise StlcError(
-            f"{trace.name}: the window [{window.start:g}, {window.end:g}] of `{clause.owner}` is narrower "
-            f"than the trace's median step of {step:g} s: {unit}the trace is sampled too coarsely for it"
-        )
+def _check_windows(log: Log, requirement: Requirement) -> Iterator[str]:
+    """A window narrower than the median step would mostly see one sample, or none.
+
+    That is an error, except over a `hold` signal, where it may earn a note.
+    """
+    for clause in requirement.clauses:
+        for held, window in clause.narrowest.items():
+            if not _is_narrow(log, window, LONG if held else 1):
+                continue
+            found = (
+                f"the window [{window.start:g}, {window.end:g}] of `{requirement.name}` is narrower "
+                f"than the trace's median step of {log.finest_step:g} s"
+            )
+            clock = log.topics[0].clock
+            if not held:
+                unit = (
+                    "its stamps are in another unit (set --time-unit), or " if clock.form == "numbers" else ""
+                )
+                raise StlcError(f"{log.name}: {found}: {unit}the trace is sampled too coarsely for it")
+            if clock.basis == "assumed":
+                yield f"{found}; is --time-unit needed?"
+
+
+def _is_narrow(log: Log, window: Window, times: float) -> bool:
+    """Whether the median step is more than so many `times` the window."""
+    topic = log.topics[0]
+    width = times * ((window.end - window.start) + 1e-9 * window.end) + topic.error
+    if not log.steps and topic.spacing.rising:
+        # No median is above twice the mean, which spares most logs a sort.
+        mean = log.duration / max(log.rows - 1, 1)
+        if topic.spacing.even or width >= 2 * mean:
+            return width < mean
+    return width < log.finest_step

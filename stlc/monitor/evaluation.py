@@ -12,11 +12,15 @@ from stlc.codegen.native import empty
 from stlc.ir.expr import TIME, Expr, evaluate, node, rewrite, substitute, var, variables, walk
 from stlc.ir.problem import Problem
 from stlc.ir.semantics import MARGIN, STEP
+from stlc.monitor.rewriting import RECORDED
+from stlc.monitor.semantics import TIE
+from stlc.runtime.grid import Grid
 from stlc.runtime.program import Binding, Program
 from stlc.traces.reading import Trace
 
-RECORDED = ("state", "input", "signal")
-GAP, INDEX = var("gap"), var("index")  # a sample's time to the next, and its number
+ROWS = (*RECORDED, "earlier", "visible", "empty")  # the kinds of variable that change from sample to sample
+GAP = var("gap")  # a sample's time to the next
+INDEX = var("index")  # its number
 LIFTED = 64  # a formula with more numbers keeps them in its code, which compiles faster
 CHUNK = 1 << 16  # the samples that NumPy works on at once
 KEPT = 1 << 23  # the float64s of working memory that a thread keeps between runs
@@ -30,10 +34,14 @@ class Evaluator:
         timed = rewrite(nodes, _by_the_clock)
         leaves = [expr for expr in walk(timed) if expr.op in ("var", "const")]
         self.values = problem.bindings | {STEP: 1.0, MARGIN: problem.margin}
-        self.reads = [leaf for leaf in leaves if leaf.kind in RECORDED or leaf in (TIME, GAP, INDEX)]
+        self.reads = [leaf for leaf in leaves if leaf.kind in ROWS or leaf in (TIME, GAP, INDEX)]
+
+        scalars = [leaf for leaf in leaves if leaf in self.values]
         numbers = list(filter(_is_a_quantity, leaves))
-        scalars = [leaf for leaf in leaves if leaf in self.values] + numbers * (len(numbers) <= LIFTED)
+        if len(numbers) <= LIFTED:
+            scalars += numbers
         self.scalars = [self.values.get(leaf, leaf.data) for leaf in scalars]
+
         places = [*variables("row", len(self.reads)), *variables("scalar", len(scalars))]
         self.generic = dict(zip(nodes, substitute(timed, dict(zip([*self.reads, *scalars], places)))))
         self.program = _program(tuple(self.generic[each] for each in outputs), len(self.reads), len(scalars))
@@ -41,12 +49,13 @@ class Evaluator:
     def first(self, trace: Trace) -> np.ndarray:
         """The first output at the first sample, of each trace in a batch."""
         traces = trace.batch
-        return self._bind(trace, 1).run_batch(self._rows(trace), 1 if traces is None else traces)[0]
+        binding = self._bind(trace, 1)
+        return binding.run_batch(self._rows(trace, binding.grid), 1 if traces is None else traces)[0]
 
     def run(self, trace: Trace, length: int = 1) -> "Evaluation":
         """The outputs' first `length` samples. They last until this thread's next run."""
         binding = self._bind(trace, length)
-        binding.feed(self._rows(trace))
+        binding.feed(self._rows(trace, binding.grid))
         binding.run()
         return Evaluation(self, binding)
 
@@ -56,12 +65,16 @@ class Evaluator:
         binding.scalars[:] = self.scalars
         return binding
 
-    def _rows(self, trace: Trace) -> list[np.ndarray]:
+    def _rows(self, trace: Trace, grid: Grid) -> list[np.ndarray]:
         def row(leaf: Expr) -> np.ndarray:
             if leaf is GAP:
                 return np.diff(trace.times, append=trace.times[-1])
             if leaf is INDEX:
-                return np.arange(trace.grid.size, dtype=float)
+                return np.arange(grid.size, dtype=float)
+            if leaf.kind == "empty":
+                found = np.zeros(grid.size)  # its pages cost nothing until they are written
+                found[grid.empty(leaf.data[1])] = 1
+                return found
             return trace.times if leaf is TIME else trace.rows[leaf]
 
         return list(map(row, self.reads))
@@ -71,7 +84,9 @@ class Evaluation:
     """A finished run. It knows every node at the samples that the outputs depend on."""
 
     def __init__(self, evaluator: Evaluator, binding: Binding) -> None:
-        self.grid, self.outputs, self._binding = binding.grid, binding.outputs, binding
+        self.grid = binding.grid
+        self.outputs = binding.outputs
+        self._binding = binding  # owns the rows
         self._scalars: Mapping[Expr, float] = evaluator.values
         rows = {
             expr: binding.row(generic) for expr, generic in evaluator.generic.items() if expr.op != "const"
@@ -106,7 +121,8 @@ class _Scratch:
         samples = (samples | 7) + 1  # whole vectors
         if rows * samples > len(self.free):
             return empty(layout, rows, samples)
-        block, self.free = self.free[: rows * samples], self.free[rows * samples :]
+        block = self.free[: rows * samples]
+        self.free = self.free[rows * samples :]
         return block.reshape(rows, samples)
 
 
@@ -116,8 +132,8 @@ def _program(outputs: tuple[Expr, ...], rows: int, scalars: int) -> Program:
 
 
 def _is_a_quantity(leaf: Expr) -> bool:
-    """Zero, one and infinity stay in the code, since the semantics is made of them."""
-    return leaf.op == "const" and 0 < abs(leaf.data) < np.inf and abs(leaf.data) != 1
+    """Zero, a tie, one and infinity stay in the code, since the semantics is made of them."""
+    return leaf.op == "const" and 2 * TIE < abs(leaf.data) < np.inf and abs(leaf.data) != 1
 
 
 def _by_the_clock(expr: Expr) -> Expr | None:

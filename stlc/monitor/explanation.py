@@ -1,13 +1,12 @@
 """Why a formula came out as it did: a walk down from its first sample, over the values of one run."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from stlc.ir import semantics
-from stlc.ir.expr import walk
+from stlc.ir.expr import Expr, walk
 from stlc.ir.formula import (
     Always,
     And,
@@ -20,6 +19,7 @@ from stlc.ir.formula import (
     Or,
     Previous,
     Release,
+    Temporal,
     Until,
     Window,
     children,
@@ -27,9 +27,13 @@ from stlc.ir.formula import (
 )
 from stlc.ir.operators import OPERATORS
 from stlc.monitor.evaluation import Evaluation
-from stlc.traces.reading import Trace
+from stlc.monitor.results import Evidence, union
+from stlc.monitor.rewriting import MASK, View
+from stlc.monitor.semantics import Robustness, Verdict
+from stlc.monitor.timeline import Timeline
 
 Moment = tuple[Compare, int]
+Measure = Callable[[Formula], Expr]  # the value by which one part decides over another
 Range = tuple[int, int]
 ALTERNATIVES = 3  # the most comparisons shown for one verdict
 
@@ -39,110 +43,33 @@ class Explainer:
     """Its formulas are in normal form, except those of `idle_triggers`."""
 
     run: Evaluation
-    robustness: semantics.Robustness
-    verdict: semantics.Verdict
-    trace: Trace
+    robustness: Robustness
+    verdict: Verdict
+    timeline: Timeline
+    labels: Mapping[Expr, str]
 
-    def deciding(self, formula: Formula, at: int) -> list[Moment]:
+    def evidence(self, formula: Formula) -> list[Evidence]:
         """The comparison that the robustness comes from, and then the other sides of a violated `or`."""
-        match formula:
-            case Compare():
-                return [(formula, at)]
-            case Exact(body):
-                return replace(self, robustness=self.verdict).deciding(body, at)
-            case Previous(body):
-                return self.deciding(body, at - 1) if at else []
-            case And(parts) | Or(parts) if parts:
-                lowest = isinstance(formula, And)
-                parts = parts if lowest else parts[::-1]  # at a tie, a consequence says more than its trigger
-                values, truths = (rows[:, 0] for rows in self._both(parts, at, at + 1))
-                chosen = parts[_extreme(values, truths, lowest)]
-                found = self.deciding(chosen, at)
-                for part in parts if not lowest and truths.max() < 0 else ():
-                    if part is not chosen and len(found) < ALTERNATIVES:
-                        found += self.deciding(part, at)[:1]
-                return found
-            case Always(window, body) | Eventually(window, body):
-                low, high = self._reach(window, at)
-                if low < high:
-                    (values,), (truths,) = self._both([body], low, high)
-                    return self.deciding(body, low + _extreme(values, truths, isinstance(formula, Always)))
-            case Until() | Release():
-                return self._deciding_until(formula, at)
-        return []
-
-    def _deciding_until(self, formula: Until | Release, at: int) -> list[Moment]:
-        """The best sample to reach, unless the left side is worse on the way there."""
-        window, sign = formula.window, 1 if isinstance(formula, Until) else -1
-        low, high = self._reach(window.from_now, at)
-        way, held = -1 if window.past else 1, len(range(*self._reach(window, at)))
-        if not held:
-            return []
-        samples = range(low, high)[::way]
-        values, truths = (
-            sign * rows[:, ::way] for rows in self._both([formula.left, formula.right], low, high)
-        )
-        options = [
-            np.minimum(goal, np.fmin.accumulate(np.append(np.inf, keep[:-1])))[-held:]
-            for keep, goal in (values, truths)
+        return [
+            Evidence(compare.text, self._time(at), self.timeline.stamp(at), self._values(compare, at))
+            for compare, at in self._deciding(formula, 0, self.robustness.value)
         ]
-        best = len(samples) - held + _extreme(options[0], options[1], lowest=False)
-        keep, goal = values
-        if (keep[:best] < goal[best]).any():
-            return self.deciding(formula.left, samples[_extreme(keep[:best], truths[0, :best], lowest=True)])
-        return self.deciding(formula.right, samples[best])
 
-    def stretches(self, formula: Formula) -> list[np.ndarray]:
-        """The first and last sample of each stretch in which a violated formula fails."""
-        match formula:
-            case Always(window, body):
-                low, high = self._reach(window, 0)
-                failing = self._truths([body], low, high)[0] < 0
-                edges = np.flatnonzero(np.diff(failing, prepend=False, append=False))
-                return [low + edges.reshape(-1, 2) - (0, 1)]
-            case And() | Or() | Exact():
-                parts = children(formula)
-                failed = [part for part, truth in zip(parts, self._truths(parts, 0, 1)) if truth < 0]
-                # In `p implies always q` it is q that fails.
-                timed = [part for part in failed if isinstance(formula, And) or not isinstance(part, Compare)]
-                return [
-                    found for part in dict.fromkeys(timed or failed[:1]) for found in self.stretches(part)
-                ]
-            case Eventually(window) | Until(window):
-                low, high = self._reach(window, 0)
-                if isinstance(formula, Until):
-                    broken = np.flatnonzero(
-                        self._truths([formula.left], 0, self._reach(window.from_now, 0)[1]) < 0
-                    )
-                    low, high = (broken[0], broken[0] + 1) if len(broken) else (low, high)
-                if low < high:
-                    return [np.array([[low, high - 1]])]
-        at = next((sample for _, sample in self.deciding(formula, 0)), 0)
-        return [np.array([[at, at]])]
+    def stretches(self, formula: Formula) -> np.ndarray:
+        """The first and last time of each stretch in which a violated formula fails."""
+        found = [self.timeline.clock.seconds(samples) for samples in self._failing(formula)]
+        return found[0] if len(found) == 1 else union(found, self.timeline.times)
 
     def unknown(self, formula: Formula, at: int) -> str:
         """What the verdict of an inconclusive formula hangs on."""
-        now = self.time(at)
-        match formula:
-            case Compare():
-                for sample in range(at, max(at - 2, -1), -1):  # `prev` may be the cause
-                    for label in (k for k, value in self.values(formula, sample).items() if value is None):
-                        return f"`{label}` has no value at t = {self.time(sample):.12g}"
-                return f"`{formula.text}` is not a number at t = {now:.12g}"
-            case Previous(body):
-                return self.unknown(body, at - 1)
-            case Always(window) | Eventually(window) | Until(window) | Release(window):
-                if self.run.grid.unknown(window)[at]:
-                    bound = window.start if window.end == math.inf else window.end
-                    end = self.time(self.run.grid.size - 1)
-                    if not window.past and now + bound > end:
-                        return (
-                            f"a window reaches t = {now + bound:.12g}, and the trace ends at t = {end:.12g}"
-                        )
-                    return f"the window [{window.start:g}, {window.end:g}] at t = {now:.12g} holds no sample"
+        if isinstance(formula, Compare):
+            return self._gap(formula, at)
+        if isinstance(formula, Temporal) and self.run.grid.unknown(formula.window)[at]:
+            return self._unseen(formula.window, at)
         for part, (low, high) in self._below(formula, at, at + 1):
-            for sample in np.flatnonzero(self._truths([part], low, high)[0] == 0)[:1]:
-                return self.unknown(part, low + int(sample))
+            unknown = np.flatnonzero(self._truths([part], low, high)[0] == 0)
+            if len(unknown):
+                return self.unknown(part, low + int(unknown[0]))
         raise AssertionError("an unknown verdict has an unknown part")
 
     def idle_triggers(self, root: Formula) -> list[str]:
@@ -151,36 +78,160 @@ class Explainer:
         idle = []
         for formula in reversed(subformulas(root)):
             for positive in (True, False):
-                if (wanted := needs.get((formula, positive))) is None:
+                wanted = needs.get((formula, positive))
+                if wanted is None:
                     continue
                 if positive and isinstance(formula, Implies):
                     quiet = self.run.values([self.verdict.lower(Not(formula.left))], *wanted)
-                    idle += [formula.text] if quiet.min() >= 0 else []
+                    if quiet.min() >= 0:
+                        idle.append(formula.text)
                 for part, (low, high) in self._below(formula, *wanted):
-                    flips = isinstance(formula, Not) or (
-                        isinstance(formula, Implies) and part is formula.left
-                    )
+                    is_trigger = isinstance(formula, Implies) and part is formula.left
+                    key = part, positive != (is_trigger or isinstance(formula, Not))
                     if low < high:
-                        before = needs.get((part, positive != flips), (low, high))
-                        needs[part, positive != flips] = min(low, before[0]), max(high, before[1])
+                        before = needs.get(key, (low, high))
+                        needs[key] = min(low, before[0]), max(high, before[1])
         return list(dict.fromkeys(idle))
 
-    def time(self, sample: int) -> float:
-        return float(self.trace.clock.seconds(slice(sample, sample + 1))[0])
+    def _deciding(self, formula: Formula, at: int, measure: Measure) -> list[Moment]:
+        if measure == self.robustness.value and not isinstance(formula, And | Or):
+            measure = self.robustness.operand
+        match formula:
+            case Compare():
+                return [] if MASK in formula.text else [(formula, at)]
+            case Exact(body):
+                return self._deciding(body, at, self.verdict.value)
+            case Previous(body):
+                return self._deciding(body, at - 1, measure) if at else []
+            case And(parts) if parts:
+                values, truths = self._measured(parts, at, at + 1, measure)
+                return self._deciding(parts[_extreme(values[:, 0], truths[:, 0], lowest=True)], at, measure)
+            case Or(parts) if parts:
+                return self._deciding_or(parts, at, measure)
+            case Always(window, body) | Eventually(window, body):
+                low, high = self._reach(window, at)
+                if low < high:
+                    (values,), (truths,) = self._measured([body], low, high, measure)
+                    sample = low + _extreme(values, truths, lowest=isinstance(formula, Always))
+                    return self._deciding(body, sample, measure)
+            case Until() | Release():
+                return self._deciding_until(formula, at, measure)
+        return []
 
-    def values(self, compare: Compare, sample: int) -> dict[str, float | bool | str | None]:
-        """The signals that a comparison reads at a sample, and not as part of a window or an integral."""
+    def _deciding_or(self, parts: Sequence[Formula], at: int, measure: Measure) -> list[Moment]:
+        parts = parts[::-1]  # at a tie, a consequence says more than its trigger
+        values, truths = self._measured(parts, at, at + 1, measure)
+        chosen = parts[_extreme(values[:, 0], truths[:, 0], lowest=False)]
+        found = self._deciding(chosen, at, measure)
+        if truths.max() < 0:
+            for part in parts:
+                if part is not chosen and len(found) < ALTERNATIVES:
+                    found += self._deciding(part, at, measure)[:1]
+        return found
+
+    def _deciding_until(self, formula: Until | Release, at: int, measure: Measure) -> list[Moment]:
+        """The best sample to reach, unless the left side is worse on the way there."""
+        window = formula.window
+        reachable = len(range(*self._reach(window, at)))
+        if not reachable:
+            return []
+        low, high = self._reach(window.from_now, at)
+        way = -1 if window.past else 1
+        sign = 1 if isinstance(formula, Until) else -1  # a release is a negated `until`
+        samples = range(low, high)[::way]
+        measured = self._measured([formula.left, formula.right], low, high, measure)
+        values, truths = (sign * rows[:, ::way] for rows in measured)
+
+        def scores(keep: np.ndarray, goal: np.ndarray) -> np.ndarray:
+            kept_so_far = np.fmin.accumulate(np.append(np.inf, keep[:-1]))
+            return np.minimum(goal, kept_so_far)[-reachable:]
+
+        best = len(samples) - reachable + _extreme(scores(*values), scores(*truths), lowest=False)
+        keep, goal = values
+        if (keep[:best] < goal[best]).any():
+            worst = _extreme(keep[:best], truths[0, :best], lowest=True)
+            return self._deciding(formula.left, samples[worst], measure)
+        return self._deciding(formula.right, samples[best], measure)
+
+    def _failing(self, formula: Formula) -> list[np.ndarray]:
+        """Arrays of stretches, each as its first and last sample."""
+        match formula:
+            case Always(window, body):
+                low, high = self._reach(window, 0)
+                failing = self._truths([body], low, high)[0] < 0
+                if not isinstance(window, View):
+                    return [low + _runs(failing)]
+                seen = np.flatnonzero(self.timeline.masks[window.key][low:high])
+                return [low + seen[_runs(failing[seen])]]
+            case And() | Or() | Exact():
+                parts = children(formula)
+                failed = [part for part, truth in zip(parts, self._truths(parts, 0, 1)) if truth < 0]
+                if not isinstance(formula, And):  # in `p implies always q` it is q that fails
+                    failed = [part for part in failed if not isinstance(part, Compare)] or failed[:1]
+                if failed:
+                    return [found for part in dict.fromkeys(failed) for found in self._failing(part)]
+            case Eventually(window) | Until(window):
+                low, high = self._reach(window, 0)
+                if isinstance(formula, Until):
+                    _, farthest = self._reach(window.from_now, 0)
+                    broken = np.flatnonzero(self._truths([formula.left], 0, farthest) < 0)
+                    if len(broken):
+                        return [np.array([[broken[0], broken[0]]])]
+                if low < high:
+                    return [np.array([[low, high - 1]])]
+        at = next((sample for _, sample in self._deciding(formula, 0, self.robustness.value)), 0)
+        return [np.array([[at, at]])]
+
+    def _gap(self, compare: Compare, at: int) -> str:
+        """Why a comparison is unknown."""
+        now = f"t = {self._time(at):.12g}"
+        for label, back in self._reads(compare):
+            if silence := self.timeline.silence(label, at):
+                start, end = silence
+                hold = self.timeline.log.fields[label].signal.hold
+                advice = "" if hold or not start else "; if it is logged only on change, declare it `hold`"
+                return f"`{label}` is silent from t = {start:.12g} to {end:.12g}{advice}"
+            if math.isnan(self.timeline.row(label, back)[at]):
+                return f"`{label}` has no value {'before' if back else 'at'} {now}"
+        for expr in walk([compare.left, compare.right]):
+            if expr.op in ("rho", "integral", "final"):
+                return f"`{compare.text}` at {now} hangs on a gap or a silence, or is not a number"
+        return f"`{compare.text}` is not a number at {now}"
+
+    def _unseen(self, window: Window, at: int) -> str:
+        """Why part of a window is unknown."""
+        now = self._time(at)
+        reach = now + (window.start if window.end == math.inf else window.end)
+        end = self.timeline.log.duration
+        if not window.past and reach > end:
+            return f"a window reaches t = {reach:.12g}, and the trace ends at t = {end:.12g}"
+        return f"the window [{window.start:g}, {window.end:g}] at t = {now:.12g} holds no sample"
+
+    def _time(self, sample: int) -> float:
+        return float(self.timeline.clock.seconds(slice(sample, sample + 1))[0])
+
+    def _reads(self, compare: Compare) -> list[tuple[str, int]]:
+        """Each signal that it reads, and how many rows back. Not those in a window or an integral."""
+        nearby = walk(
+            [compare.left, compare.right], lambda expr: expr.op not in OPERATORS and expr.op != "prev"
+        )
+        found = [(leaf, 0) for leaf in nearby if leaf in self.labels]
+        found += [(leaf.data[1].leaf, leaf.data[1].samples) for leaf in nearby if leaf.kind == "earlier"]
+        found.sort(key=lambda read: (read[0].data, read[1]))
+        return [(self.labels[leaf], back) for leaf, back in found if leaf in self.labels]
+
+    def _values(self, compare: Compare, sample: int) -> dict[str, float | bool | str | None]:
+        log = self.timeline.log
         found: dict[str, float | bool | str | None] = {}
-        nearby = walk([compare.left, compare.right], lambda e: e.op not in OPERATORS and e.op != "prev")
-        for leaf in sorted((e for e in nearby if e.kind), key=lambda e: e.data):
-            if leaf in self.trace.rows:
-                field, value = self.trace.fields[leaf], float(self.trace.rows[leaf][sample])
-                if math.isnan(value):
-                    found[field.label] = None
-                elif field.signal.type == "text":
-                    found[field.label] = self.trace.texts[int(value)]
-                else:
-                    found[field.label] = bool(value) if field.signal.type == "boolean" else value
+        for label, _ in self._reads(compare):
+            value = float(self.timeline.row(label)[sample])
+            kind = log.fields[label].signal.type
+            if math.isnan(value):
+                found[label] = None
+            elif kind == "text":
+                found[label] = log.texts[int(value)]
+            else:
+                found[label] = bool(value) if kind == "boolean" else value
         return found
 
     def _below(self, formula: Formula, start: int, stop: int) -> Iterator[tuple[Formula, Range]]:
@@ -202,15 +253,25 @@ class Explainer:
     def _truths(self, formulas: Sequence[Formula], start: int, stop: int) -> np.ndarray:
         return self.run.values([self.verdict.value(each) for each in formulas], start, stop)
 
-    def _both(self, formulas: Sequence[Formula], start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        values = self.run.values([self.robustness.value(each) for each in formulas], start, stop)
-        return values, self._truths(formulas, start, stop)
+    def _measured(
+        self, formulas: Sequence[Formula], start: int, stop: int, measure: Measure
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Their values and their truths, a row a formula."""
+        return self.run.values(list(map(measure, formulas)), start, stop), self._truths(formulas, start, stop)
+
+
+def _runs(flags: np.ndarray) -> np.ndarray:
+    """The first and last index of each run of true flags."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return edges.reshape(-1, 2) - (0, 1)
 
 
 def _extreme(values: np.ndarray, truths: np.ndarray, lowest: bool) -> int:
     """Where the least or greatest value is, among those that settle the verdict if any do."""
     settling = truths < 0 if lowest else truths > 0
     candidates = np.flatnonzero(settling) if settling.any() else None
-    values = values if candidates is None else values[candidates]
-    index = int(np.argmax(values == (np.fmin if lowest else np.fmax).reduce(values)))
+    if candidates is not None:
+        values = values[candidates]
+    extreme = np.fmin.reduce(values) if lowest else np.fmax.reduce(values)
+    index = int(np.argmax(values == extreme))
     return index if candidates is None else int(candidates[index])

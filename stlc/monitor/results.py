@@ -1,4 +1,4 @@
-"""What a check finds. Times are seconds since the trace's first sample."""
+"""What a check finds. Times are seconds since the log's start."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from stlc.traces.reading import Trace
+from stlc.traces.log import Log
 
 Verdict = Literal["violated", "inconclusive", "satisfied"]
 VERDICTS: tuple[Verdict, ...] = ("violated", "inconclusive", "satisfied")  # in the order of Kleene's `and`
@@ -61,8 +61,10 @@ class CheckResult:
     path: str
     tasks: Mapping[str, TaskResult]
     limits: TaskResult | None
+    rows: int  # of all the log's topics
+    duration: float  # in seconds
     notes: Sequence[str] = ()
-    trace: Trace | None = field(default=None, repr=False, compare=False)
+    log: Log | None = field(default=None, repr=False, compare=False)
     # Call it for `t`, and each task's robustness at every sample.
     signals: Callable[..., dict[str, np.ndarray]] = field(default=dict, repr=False, compare=False)
 
@@ -80,13 +82,15 @@ class CheckResult:
 
     def without_samples(self) -> "CheckResult":
         """The findings alone, so that many results do not keep many traces in memory."""
-        return replace(self, trace=None, signals=dict)
+        return replace(self, log=None, signals=dict)
 
     def as_json(self) -> dict[str, Any]:
         return {
             "path": self.path,
             "verdict": self.verdict,
             "robustness": self.robustness,
+            "rows": self.rows,
+            "duration": self.duration,
             "tasks": {name: task.as_json() for name, task in self.tasks.items()},
             "limits": self.limits and self.limits.as_json(),
             "notes": self.notes,
@@ -98,26 +102,22 @@ def least(values: Sequence[float]) -> float:
     return float(reduce(np.fmin, values or [np.inf])) + 0.0
 
 
-def conjunction(parts: Sequence[TaskResult]) -> TaskResult:
-    """The result of the parts' `and`."""
-    if len(parts) == 1:
-        return parts[0]
+def conjunction(parts: Sequence[TaskResult], times: np.ndarray) -> TaskResult:
+    """The result of the parts' `and`. `times` are those of their samples."""
     worst = min(parts, key=lambda part: VERDICTS.index(part.verdict))
     deciding = min(parts, key=lambda p: (p.verdict != "violated", np.isnan(p.robustness), p.robustness))
     return TaskResult(
-        worst.verdict,
-        least([part.robustness for part in parts]),
-        deciding.evidence,
-        union([part.stretches for part in parts]),
-        worst.unknown,
-        list(dict.fromkeys(trigger for part in parts for trigger in part.never_fired)),
+        verdict=worst.verdict,
+        robustness=least([part.robustness for part in parts]),
+        evidence=deciding.evidence,
+        stretches=union([part.stretches for part in parts], times),
+        unknown=worst.unknown,
+        never_fired=list(dict.fromkeys(trigger for part in parts for trigger in part.never_fired)),
     )
 
 
-def union(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """Of some arrays of [first, last] samples, each in order. Stretches that touch are joined."""
-    if len(parts) < 2:
-        return parts[0] if parts else np.empty((0, 2), int)
+def union(parts: Sequence[np.ndarray], times: np.ndarray) -> np.ndarray:
+    """Of some arrays of stretches, each in order. Those with none of `times` between them are joined."""
     starts, ends = np.sort(np.concatenate(parts), axis=0).T
-    breaks = np.flatnonzero(starts[1:] > ends[:-1] + 1)
-    return np.stack([np.append(starts[:1], starts[breaks + 1]), np.append(ends[breaks], ends[-1:])], 1)
+    breaks = np.flatnonzero(times.searchsorted(ends[:-1], "right") < times.searchsorted(starts[1:]))
+    return np.stack([np.append(starts[:1], starts[breaks + 1]), np.append(ends[breaks], ends[-1:])], axis=1)

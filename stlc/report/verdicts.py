@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,34 +27,62 @@ COLOURS = {"violated": "red", "inconclusive": "yellow", "satisfied": "green"}
 Line = list[str]  # pieces; one that is a verdict may be shown in its colour
 
 
-def describe(results: Sequence[CheckResult]) -> Iterator[Line]:
+def describe(results: Sequence[CheckResult], unreadable: int = 0) -> Iterator[Line]:
     """One trace task by task, or many in one table with the first failures explained."""
-    if len(results) == 1:
+    if len(results) == 1 and not unreadable:
         yield from _trace(results[0], results[0].parts)
         return
-    names = [name for name, _ in results[0].parts]
-    if len(names) <= COLUMNS:
-        header, cells = names, [[_cell(part) for _, part in result.parts] for result in results]
-    else:
-        unmet = ([name for name, part in result.parts if part.verdict != "satisfied"] for result in results)
-        header, cells = ["not satisfied"], [[_some(names)] for names in unmet]
-    rows = [[r.path, r.verdict, _number(r.robustness), *more] for r, more in zip(results, cells)]
-    yield from _aligned([["trace", "verdict", "robustness", *header], *rows])
-    failed = [result for result in results if result.verdict != "satisfied"]
-    for result in sorted(failed, key=lambda result: VERDICTS.index(result.verdict))[:EXPLAINED]:
+    if results:
+        yield from _table(results)
+        failed = [result for result in results if result.verdict != "satisfied"]
+        for result in sorted(failed, key=lambda result: VERDICTS.index(result.verdict))[:EXPLAINED]:
+            yield []
+            yield from _trace(result, _unmet(result))
         yield []
-        yield from _trace(result, [(name, p) for name, p in result.parts if p.verdict != "satisfied"])
-    yield []
-    for index, name in enumerate(names):
-        idle = Counter(trigger for result in results for trigger in result.parts[index][1].never_fired)
-        for trigger, count in idle.most_common(SHOWN):
+        yield from _idle_triggers(results)
+    verdicts = Counter(result.verdict for result in results)
+    counts = [(verdicts[verdict], verdict) for verdict in reversed(VERDICTS)]
+    summary = ", ".join(f"{count} {word}" for count, word in [*counts, (unreadable, "unreadable")] if count)
+    yield [f"{len(results) + unreadable} traces: {summary}"]
+
+
+def _table(results: Sequence[CheckResult]) -> Iterator[Line]:
+    names = [name for name, _ in results[0].parts]
+    each_task = len(names) <= COLUMNS
+    rows = [
+        ["trace", "verdict", "robustness", *(names if each_task else ["not satisfied"]), "rows", "duration"]
+    ]
+    for result in results:
+        if each_task:
+            cells = [_cell(part) for _, part in result.parts]
+        else:
+            cells = [_some([name for name, _ in _unmet(result)])]
+        size = [f"{result.rows:,}", _duration(result.duration)]
+        rows.append([result.path, result.verdict, _number(result.robustness), *cells, *size])
+    return _aligned(rows)
+
+
+def _idle_triggers(results: Sequence[CheckResult]) -> Iterator[Line]:
+    idle: dict[str, Counter[str]] = {}
+    for result in results:
+        for name, part in result.parts:
+            idle.setdefault(name, Counter()).update(part.never_fired)
+    for name, triggers in idle.items():
+        for trigger, count in triggers.most_common(SHOWN):
             yield [f"note: in {name}, `{trigger}` never fired on {count} of {len(results)} traces"]
-    counts = Counter(result.verdict for result in results)
-    yield [f"{len(results)} traces: ", ", ".join(f"{counts[v]} {v}" for v in VERDICTS[::-1] if counts[v])]
+
+
+def _unmet(result: CheckResult) -> list[tuple[str, TaskResult]]:
+    return [(name, part) for name, part in result.parts if part.verdict != "satisfied"]
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:,.0f} s" if 1e5 <= seconds < 1e15 else f"{seconds:.6g} s"
 
 
 def _trace(result: CheckResult, parts: Sequence[tuple[str, TaskResult]]) -> Iterator[Line]:
-    yield [f"{result.path}: ", result.verdict, f", robustness {_number(result.robustness)}"]
+    size = f"{result.rows:,} {'row' if result.rows == 1 else 'rows'}, {_duration(result.duration)}"
+    yield [f"{result.path}: ", result.verdict, f", robustness {_number(result.robustness)} ({size})"]
     rows = [["", name, part.verdict, _number(part.robustness), _summary(part)] for name, part in parts]
     for line, (_, part) in zip(_aligned(rows), parts):
         yield line
@@ -85,11 +113,13 @@ def _failure(evidence: Evidence) -> str:
             return f"{value:.9g}"
         return quoted(value) if isinstance(value, str) else "empty" if value is None else str(value).lower()
 
-    text, negated = evidence.comparison, evidence.comparison.startswith("not (")
-    claim = f"`{text[5:-1]}` holds" if negated and text.endswith(")") else f"`{text}` fails"
+    text = evidence.comparison
+    negated = text.startswith("not (") and text.endswith(")")
+    claim = f"`{text.removeprefix('not (')[:-1]}` holds" if negated else f"`{text}` fails"
     logged = "" if evidence.stamp == evidence.time else f" (logged as {evidence.stamp})"
     values = _some([f"{label} = {shown(value)}" for label, value in evidence.values.items()])
-    return f"{claim} at t = {evidence.time:.12g}{logged}{', where ' * bool(values)}{values}"
+    where = f", where {values}" if values else ""
+    return f"{claim} at t = {evidence.time:.12g}{logged}{where}"
 
 
 def _some(items: Sequence[str], count: int = 0) -> str:
@@ -121,12 +151,12 @@ def plot(result: CheckResult) -> Figure:
     parts = sorted(result.parts, key=lambda item: VERDICTS.index(item[1].verdict))[:PANELS]
     figure = Figure(figsize=(11, 0.7 + 2.1 * len(parts)), layout="constrained")
     panels = figure.subplots(len(parts), 2, sharex=True, squeeze=False)
-    cut = f" ({len(parts)} of {len(result.parts)} tasks)" * (len(parts) < len(result.parts))
+    cut = f" ({len(parts)} of {len(result.parts)} tasks)" if len(parts) < len(result.parts) else ""
     figure.suptitle(printable(f"{result.path}: {result.verdict}{cut}"), parse_math=False)
     for (left, right), (name, part) in zip(panels, parts):
         series = result.signals(name, inner=True)
-        _draw_signals(left, result, part, series["t"])
-        _draw_robustness(right, series["t"], series[name])
+        _draw_signals(left, result, part)
+        _draw_robustness(right, *_broken(series["t"], series[name], _silences(result, part.values)))
         origin = f"{_number(part.robustness)} from {part.cause or 'no sample'}"[:70]
         spans = [(start, end - start) for start, end in part.stretches[:: 1 + len(part.stretches) // DETAIL]]
         for axes, title in ((left, f"{name}: {part.verdict}"), (right, origin)):
@@ -135,28 +165,55 @@ def plot(result: CheckResult) -> Figure:
             if part.time is not None:
                 axes.axvline(part.time, color="0.3", linestyle=":", linewidth=1)
             axes.spines[["top", "right"]].set_visible(False)
+            silences = [(start, end - start) for start, end in _silences(result, part.values)[:DETAIL]]
+            axes.broken_barh(silences, (0, 1), transform=axes.get_xaxis_transform(), color="0.9", zorder=0)
     for axes in panels[-1]:
         axes.set_xlabel("t")
+        if result.duration:  # a stray stamp may lie far beyond
+            axes.set_xlim(-0.02 * result.duration, 1.02 * result.duration)
     return figure
 
 
-def _draw_signals(axes: Any, result: CheckResult, part: TaskResult, times: np.ndarray) -> None:
+def _silences(result: CheckResult, labels: Iterable[str]) -> np.ndarray:
+    """The start and end of each silence of some signals."""
+    log = result.log
+    assert log is not None
+    spans = [np.empty((0, 2))]
+    for label in labels:
+        if silences := log.silences(log.owners[label]):
+            hold = log.fields[label].signal.hold
+            spans.append(silences.spans[silences.after < 0] if hold else silences.spans)
+    return np.concatenate(spans)
+
+
+def _broken(times: np.ndarray, values: np.ndarray, silences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With a NaN in each silence, so that no line is drawn across it."""
+    middles = np.sort(silences.mean(axis=1))
+    places = times.searchsorted(middles)
+    return np.insert(times, places, middles), np.insert(values, places, np.nan)
+
+
+def _draw_signals(axes: Any, result: CheckResult, part: TaskResult) -> None:
     """The deciding comparison's signals, and on a second scale those of the next."""
-    trace, drawn = result.trace, dict[str, Any]()
-    assert trace is not None
+    log = result.log
+    assert log is not None
+    drawn: dict[str, Any] = {}
     for evidence in part.evidence[:2]:
         labels = [label for label in evidence.values if label not in drawn][:SHOWN]
         scale = axes.twinx() if drawn and labels else axes
         for label in labels:
-            row = np.where(abs(trace[label]) < HUGE, trace[label], np.nan)
-            style = "default" if isinstance(evidence.values[label], float) else "steps-post"
+            topic = log.owners[label]
+            signal = log.fields[label].signal
+            times, row = _broken(topic.times, topic.rows[label], _silences(result, [label]))
+            row = np.where(abs(row) < HUGE, row, np.nan)
+            style = "steps-post" if signal.hold or signal.type != "number" else "default"
             (drawn[label],) = scale.plot(
                 *curve(times, row, DETAIL).T, f"C{len(drawn)}", linewidth=1, drawstyle=style
             )
-            if isinstance(evidence.values[label], str):
+            if signal.type == "text":
                 codes = np.unique(row[~np.isnan(row)]).astype(int)[:10]
                 scale.set_yticks(
-                    codes, [quoted(trace.texts[code])[1:-1][:16] for code in codes], parse_math=False
+                    codes, [quoted(log.texts[code])[1:-1][:16] for code in codes], parse_math=False
                 )
             if scale is not axes:
                 scale.tick_params(axis="y", colors=drawn[label].get_color())

@@ -19,12 +19,22 @@ class Grid:
     stamps: np.ndarray | None = None  # only where they are uneven
     rounding: float = 0.0  # how far the difference of two stamps may be off
     stride: int = 1  # the samples that `prev` looks back
+    overhang: float = 0.0  # how long a log goes on after the last of these samples
     _edges: dict[Window, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, problem: Problem, finer: int = 1) -> "Grid":
         """A plan's samples, with each step cut into `finer` parts."""
         return cls(problem.steps * finer + 1, problem.dt / finer, stride=finer)
+
+    @classmethod
+    def uneven(cls, stamps: np.ndarray, rounding: float) -> "Grid":
+        """Of rising stamps. The typical step is the median of about a thousand."""
+        every = max(1, len(stamps) // 1000)
+        steps = stamps[1::every] - stamps[:-1:every]
+        typical = float(np.partition(steps, len(steps) // 2)[len(steps) // 2]) if len(steps) else 1.0
+        latest = stamps[-2] if len(stamps) > 2 else stamps[-1]  # the last may be a stray, far in the future
+        return cls(len(stamps), typical, stamps, max(rounding, 4 * math.ulp(latest)))
 
     @property
     def times(self) -> np.ndarray:
@@ -83,37 +93,89 @@ class Grid:
 
     def unknown(self, window: Window) -> np.ndarray:
         """Where a window needs the future past the trace, or lies inside it and holds no sample."""
-        if self.stamps is None or window.start == 0:
-            near, far = self.offsets(window)
-            unknown = np.full(self.size, near >= far)
-        else:
-            near_edge, far_edge = self.edges(window)[:: -1 if window.past else 1].T
-            unknown = near_edge >= far_edge
-        # A window is cut at the start of the trace, and runs into the unknown at its end.
-        bound = window.start if window.past or window.end == math.inf else window.end
-        delay = bound - self.slack(bound)
-        if self.stamps is None:
-            cut = math.ceil(min(delay / self.step, self.size))
-        elif window.past:
-            cut = int(self.stamps.searchsorted(self.stamps[0] + delay))
-        else:
-            cut = self.size - int(self.stamps.searchsorted(self.stamps[-1] - delay, "right"))
-        unknown[slice(cut) if window.past else slice(self.size - cut, None)] = not window.past
+        unknown = self.empty(window)
+        if not window.past:
+            bound = window.start if window.end == math.inf else window.end
+            unknown[self._reaching_past_end(bound) :] = True
         return unknown
 
+    def empty(self, window: Window) -> np.ndarray:
+        """Where a window starts inside the trace and holds no sample."""
+        if window.start == 0 and not window.open_end:
+            return np.zeros(self.size, bool)
+        if self.stamps is None:
+            near, far = self.offsets(window)
+            empty = np.full(self.size, near >= far)
+            if not window.past:
+                empty[max(self.size - near, 0) :] = True
+            return self._inside(window, empty)
+        if self.size > 1 and np.diff(self.stamps).max() <= window.end - window.start:
+            empty = np.zeros(self.size, bool)
+            if not window.past:
+                last = self.stamps[-1] - window.start + self.slack(window.start)
+                empty[self.stamps.searchsorted(last, "right") :] = True
+            return self._inside(window, empty)
+        near_edge, far_edge = self.edges(window)[:: -1 if window.past else 1].T
+        return self._inside(window, near_edge >= far_edge)
 
-def survey(stamps: np.ndarray, step: float, rounding: float) -> tuple[bool, bool]:
-    """Whether stamps rise, and whether they are even: on a line, or with steps equal to nine digits."""
+    def lacks(self, window: Window, chosen: np.ndarray) -> np.ndarray:
+        """Where a window starts inside the trace and holds none of the `chosen` samples."""
+        way = -1 if window.past else 1
+        so_far = np.append(0, np.cumsum(chosen[::way]))
+        near_edge, far_edge = self.edges(window)[::way].T
+        return self._inside(window, so_far[near_edge] >= so_far[far_edge])
+
+    def _inside(self, window: Window, flags: np.ndarray) -> np.ndarray:
+        """The flags, cleared where all of a window lies before the trace's start or after its end."""
+        if not window.past:
+            flags[self._reaching_past_end(window.start) :] = False
+            return flags
+        delay = window.start - self.slack(window.start)
+        if self.stamps is None:
+            flags[: math.ceil(min(delay / self.step, self.size))] = False
+        else:
+            flags[: self.stamps.searchsorted(self.stamps[0] + delay)] = False
+        return flags
+
+    def _reaching_past_end(self, delay: float) -> int:
+        """The first sample from which this delay leads past the end of the trace."""
+        if delay == 0:
+            return self.size
+        beyond = delay - self.slack(delay) - self.overhang
+        if self.stamps is None:
+            return self.size - math.ceil(min(max(beyond, 0.0) / self.step, self.size))
+        return int(self.stamps.searchsorted(self.stamps[-1] - beyond, "right"))
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass over a log's stamps shows."""
+
+    rising: bool  # strictly
+    even: bool  # on a line, or with steps equal to nine digits
+    steady: bool  # no step is over `longest`, and the median step is at least half the mean
+
+
+def survey(stamps: np.ndarray, step: float, rounding: float, longest: float) -> Survey:
+    """`step` is the mean."""
     stamps = stamps.view()
     stamps.flags.writeable = False  # so that numba compiles one version
-    return _survey(stamps, step, rounding)
+    falls, off_line, off_step, short, long = _count_steps(
+        stamps, float(step), float(rounding), float(longest)
+    )
+    rising = falls == 0
+    even = rising and (off_line == 0 or off_step == 0)
+    return Survey(rising, even, steady=rising and long == 0 and 2 * short < max(len(stamps) - 1, 1))
 
 
 @compiled
-def _survey(stamps: np.ndarray, step: float, rounding: float) -> tuple[bool, bool]:
-    falls = off_line = off_step = 0
+def _count_steps(stamps: np.ndarray, step: float, rounding: float, longest: float) -> tuple[int, ...]:
+    falls = off_line = off_step = short = long = 0
     for i in range(1, len(stamps)):
+        gap = stamps[i] - stamps[i - 1]
         falls += not stamps[i] > stamps[i - 1]
         off_line += not abs(stamps[i] - stamps[0] - i * step) <= rounding
-        off_step += not abs(stamps[i] - stamps[i - 1] - step) <= 5e-10 * step
-    return falls == 0, off_line == 0 or off_step == 0
+        off_step += not abs(gap - step) <= 5e-10 * step
+        short += gap < step / 2
+        long += gap > longest
+    return falls, off_line, off_step, short, long

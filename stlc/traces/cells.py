@@ -1,25 +1,29 @@
-"""A column's cells as numbers, truths, texts or time stamps. What is unclear is an error."""
+"""A column's cells as numbers, truths, texts or time stamps.
+
+Arrow is imported only for a column that needs it, which a NumPy array of numbers does not.
+"""
 
 from __future__ import annotations
 
 import math
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 import numpy as np
 
 from stlc.errors import StlcError
-from stlc.traces import dates
 from stlc.traces.stamps import Form
 from stlc.traces.tables import Table, quoted
 
 if TYPE_CHECKING:
-    import polars as pl
+    from stlc.traces.parsing import Text
 
-GROUPED = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # a decimal, or a whole number in thousands
-_EMPTY = ["", "na", "n/a", "#n/a", "null", "none", "-"]
-_TRUTHS = {"true": "1", "false": "0", "yes": "1", "no": "0", "on": "1", "off": "0"}
 _TEXT_ADVICE = 'a column is read as text only if the spec compares it with some, as in `mode == "RTL"`'
+_WHOLE = re.compile(r"-?\d+")
+_WHOLE_AS_FLOAT = re.compile(r"(-?\d+)\.0+")
 
 
 @dataclass(frozen=True)
@@ -31,19 +35,29 @@ class Cells:
 
 class Column:
     def __init__(self, table: Table, position: int, raw: Any) -> None:
-        """`raw` is a polars Series, or anything that NumPy makes an array of."""
-        nested = _is_series(raw) and raw.dtype.is_nested()
-        self.table, self.position, self.raw = table, position, raw.to_list() if nested else raw
+        """`raw` is an Arrow array, a polars Series, or anything that NumPy makes an array of."""
+        self.table = table
+        self.position = position
+        self.raw = raw
+        self._empty: np.ndarray | None = None
+        self._zoned = False
+        if hasattr(raw, "is_null"):
+            self._unpack()
 
     def numbers(self) -> Cells:
-        data = self._data("biuf")
-        if isinstance(data, np.ndarray):
-            return Cells(data.astype(float, copy=False))
-        if data.dtype.is_temporal():
+        data = self._array()
+        if data is None:
+            from stlc.traces import parsing
+
+            return Cells(
+                *parsing.numbers(self.text(), self.table, parsing.TRUTHS, f"a number ({_TEXT_ADVICE})")
+            )
+        if data.dtype.kind in "mM":
             raise self.error("holds dates, where the spec needs numbers")
-        if not data.dtype.is_numeric():
-            data = self._parse(data, f"a number ({_TEXT_ADVICE})", _TRUTHS)
-        return Cells(data.cast(float).to_numpy(), data.is_null().to_numpy())
+        values = data.astype(float, copy=False)
+        if self._empty is not None and self._empty.any():
+            values = np.where(self._empty, math.nan, values)
+        return Cells(values, self._empty)
 
     def truths(self) -> Cells:
         cells = self.numbers()
@@ -57,49 +71,91 @@ class Column:
 
     def texts(self, codes: dict[str, int]) -> Cells:
         """Each text as its code. New texts are added to `codes`."""
-        raw = self.raw if _is_series(self.raw) else np.asarray(self.raw, object)
-        text = _stripped(_as_text(raw)).str.normalize("NFC").replace("", None)
-        self._refuse(text.str.contains("\ufffd"), text, "is not UTF-8; save the file in that encoding")
-        found = text.drop_nulls().unique(maintain_order=True)
-        floats = str(getattr(self.raw, "dtype", "")).lower().startswith("float")
-        # pandas turns whole numbers into floats beside a gap, so 1.0 in memory may stand for the text "1".
-        spelled = {each: each if each in codes or not floats else each.removesuffix(".0") for each in found}
-        known = {each: codes.setdefault(word, len(codes)) for each, word in spelled.items()}
-        return Cells(text.replace_strict(known, default=None).cast(float).to_numpy().reshape(raw.shape))
+        from stlc.traces import arrow
 
-    def stamps(self) -> Cells:
+        text = self.text()
+        words, index = arrow.distinct(text.cells)
+        words = [normalize("NFC", word) for word in words]
+        garbled = self._garbled(words, codes)
+        text.refuse(garbled[index], "is not UTF-8; save the file in that encoding")
+        # pandas turns whole numbers into floats beside a gap, so the code "17" may be saved as 17.0.
+        # Among texts in memory that spell whole numbers without a point, the point is meant.
+        if self.table.separator or not any(map(_WHOLE.fullmatch, words)):
+            words = [word if word in codes else _without_point(word) for word in words]
+        values = np.array([codes.setdefault(word, len(codes)) if word else math.nan for word in words], float)
+        shape = (-1,) if _is_arrow(self.raw) else np.asarray(self.raw, object).shape
+        return Cells(values[index].reshape(shape))
+
+    def stamps(self, beside_date: bool) -> Cells:
         """Whole numbers and dates stay in int64, since a float cannot hold nanoseconds since 1970."""
-        data, zoned = self._data("biufmM"), False
-        if not isinstance(data, np.ndarray):
-            import polars as pl
-
-            if data.dtype == pl.String:
-                data = self._parse_stamps(data)
-            if data.dtype.is_integer():
-                whole = data.cast(pl.Int64, wrap_numerical=True).fill_null(0)
-                return Cells(whole.to_numpy(), data.is_null().to_numpy())
-            if data.dtype.is_numeric():
-                floats = data if data.dtype.is_float() else data.cast(float)  # the type sets the rounding
-                return Cells(floats.to_numpy(), data.is_null().to_numpy())
-            zoned = bool(getattr(data.dtype, "time_zone", None))
-            data = (data.cast(pl.Duration("ns")) if data.dtype == pl.Time else data).to_numpy()
-        if (kind := data.dtype.kind) not in "mM":
-            return Cells(data if kind == "f" else data.astype(np.int64, copy=False))
+        data = self._array()
+        if data is None:
+            return self._parse_stamps(beside_date)
+        kind = data.dtype.kind
+        if kind not in "mM":  # a float keeps its type, which sets its rounding
+            return Cells(data if kind == "f" else data.astype(np.int64, copy=False), self._empty)
+        empty = np.isnat(data) if self._empty is None else self._empty
         fine = f"{kind}8[ns]"
         most = 2**63 // max(np.array(1, data.dtype).astype(fine).item(), 1)  # NumPy would wrap round past it
-        if (far := abs(data.view(np.int64)) > most).any():
-            raise self.error(f"{quoted(data[far][0])} is too far from 1970", far.argmax())
-        form: Form = "durations" if kind == "m" else "UTC dates" if zoned else "local dates"
-        return Cells(data.astype(fine, copy=False).view(np.int64), np.isnat(data), form)
+        far = (abs(data.view(np.int64)) > most) & ~empty
+        if far.any():
+            raise self.error(f"{quoted(data[far][0])} is too far from 1970", int(far.argmax()))
+        form: Form = "durations" if kind == "m" else "UTC dates" if self._zoned else "local dates"
+        return Cells(data.astype(fine, copy=False).view(np.int64), empty, form)
+
+    def text(self) -> Text:
+        from stlc.traces import arrow, parsing
+
+        if _is_arrow(self.raw):
+            return parsing.Text(self.raw, self.error)
+        is_date = isinstance(self.raw, np.ndarray) and self.raw.dtype.kind == "M"
+        cells = np.asarray(self.raw.astype(str) if is_date else self.raw, object).ravel()
+        if self._empty is not None:
+            cells = np.where(self._empty, None, cells)  # type: ignore[call-overload]
+        return parsing.Text(arrow.from_texts(list(map(_spelling, cells.tolist()))), self.error)
 
     def error(self, message: str, row: int | None = None) -> StlcError:
         return self.table.error(message, row, self.position)
 
-    def _data(self, kinds: str) -> Any:
-        """A NumPy array of one of these `kinds`, or a polars Series of numbers, times or text."""
+    def _unpack(self) -> None:
+        """Text stays in Arrow. Numbers and times move to NumPy, and the rest to lists."""
+        import pyarrow as pa
+
+        from stlc.traces import arrow
+
+        if str(getattr(self.raw, "dtype", "")) in (
+            "Object",
+            "Int128",
+            "UInt128",
+        ):  # polars has them, Arrow not
+            self.raw = self.raw.to_list()
+            return
+        cells = pa.chunked_array(self.raw).combine_chunks()
+        kind = cells.type
+        if pa.types.is_dictionary(kind):
+            cells = cells.dictionary.cast(pa.large_string()).take(cells.indices)
+        elif pa.types.is_decimal(kind):
+            cells = cells.cast(pa.large_string())
+        elif pa.types.is_date(kind):
+            cells = cells.cast(pa.timestamp("s"))
+        kind = cells.type
+        if kind in (pa.string(), pa.large_string(), pa.string_view()):
+            self.raw = cells.cast(pa.large_string())
+        elif pa.types.is_primitive(kind) and not pa.types.is_null(kind) and not pa.types.is_interval(kind):
+            self._empty = arrow.nulls(cells)
+            self._zoned = bool(getattr(kind, "tz", None))
+            self.raw = arrow.flags(cells) if pa.types.is_boolean(kind) else arrow.values(cells)
+            if pa.types.is_temporal(kind):
+                letter = "M" if pa.types.is_timestamp(kind) else "m"
+                self.raw = self.raw.astype(np.int64, copy=False).view(f"{letter}8[{kind.unit}]")
+        else:
+            self.raw = cells.to_pylist()
+
+    def _array(self) -> np.ndarray | None:
+        """A NumPy array of numbers or times, or None if the cells are text."""
         data = self.raw
-        if _is_series(data):
-            return data if data.dtype.is_numeric() or data.dtype.is_temporal() else _as_text(data)
+        if _is_arrow(data):
+            return None
         try:
             array = np.asarray(data)
             if array.dtype == object and array.size and np.ndim(array.flat[0]):
@@ -111,84 +167,42 @@ class Column:
         except (ValueError, TypeError):
             raise self.error("must be an array of numbers, with rows of one length") from None
         if array.dtype.kind in "OUST":
-            return _as_text(array)
-        if array.ndim == 0 or array.dtype.kind not in kinds:
+            return None
+        if array.ndim == 0 or array.dtype.kind not in "biufmM":
             found = array.dtype if array.ndim else "just one"
             raise self.error(f"must hold a number for each sample, not {found}")
         return array
 
-    def _parse(self, raw: pl.Series, expected: str, words: dict[str, str]) -> pl.Series:
-        """Text as numbers, some of which may be `words`."""
-        text = self._with_points(_stripped(raw))
-        values = text.cast(float, strict=False)
-        if values.null_count() > text.null_count():
-            text = text.str.to_lowercase().str.replace("\u2212", "-", literal=True)
-            values = text.replace(words).cast(float, strict=False)
-            self._refuse(values.is_null() & ~text.is_in(_EMPTY), raw, f"is not {expected}")
-        return values
+    def _parse_stamps(self, beside_date: bool) -> Cells:
+        from stlc.traces import dates, parsing
 
-    def _with_points(self, text: pl.Series) -> pl.Series:
-        """`1,234` and `1.234` are read as decimals only where the rest of the table leaves no doubt."""
-        commas, points = (text.str.contains(mark, literal=True) for mark in ",.")
-        if points.any():
-            self._refuse(
-                commas, text, "has a comma, while its column has points; remove thousands separators"
-            )
-        mark, marked = (",", commas) if commas.any() else (".", points)
-        if self.table.decimal_marks:
-            usual = mark in self.table.decimal_marks
-        elif self.table.separator == ";":
-            usual = mark == "," or marked.all()
-        else:
-            usual = mark == "."
-        if not usual and text.filter(marked).str.contains(GROUPED).all():
-            self._refuse(
-                marked, text, "may be a decimal or a number in thousands; write it without that doubt"
-            )
-        return text.str.replace(",", ".", literal=True) if mark == "," else text
+        text = self.text()
+        if whole := parsing.whole_numbers(text):
+            return Cells(*whole)
+        if dated := dates.stamps(text, beside_date):
+            stamps, form = dated
+            return Cells(stamps, text.empty(), form)
+        return Cells(*parsing.numbers(text, self.table, {}, dates.EXPECTED))
 
-    def _parse_stamps(self, raw: pl.Series) -> pl.Series:
-        import polars as pl
-
-        text = _stripped(raw).replace("", None)
-        if (whole := text.cast(pl.Int64, strict=False)).null_count() == text.null_count():
-            return whole
-        expected = "a number or an ISO 8601 date from 1700 to 2199, such as 2025-03-01T10:00:00.5Z"
-        if not (readings := dates.readings(text)):
-            self._refuse(text.str.contains(r"^\d+:\d\d$"), raw, "may be hours or minutes: write 10:00:00")
-            return self._parse(raw, expected, {})
-        stamps, *others = sorted(readings, key=pl.Series.null_count)
-        self._refuse(stamps.is_null() & text.is_not_null(), raw, f"is not {expected}, written like the first")
-        if others and others[0].null_count() == stamps.null_count():
-            self._refuse(
-                stamps != others[0], raw, "may have its day or its month first: write ISO 8601 dates"
-            )
-        return stamps
-
-    def _refuse(self, wrong: pl.Series, cells: pl.Series, complaint: str) -> None:
-        if wrong.any():
-            row = wrong.arg_true()[0]
-            raise self.error(f"{quoted(cells[row])} {complaint}", row)
+    def _garbled(self, words: list[str], expected: Iterable[str]) -> np.ndarray:
+        """Which words were misread. An expected text that the encoding lacks points to another code page."""
+        encoding = self.table.encoding
+        foreign = any(text.encode(encoding, "ignore").decode(encoding) != text for text in expected)
+        return np.array(["\ufffd" in word or (foreign and not word.isascii()) for word in words], bool)
 
 
-def _is_series(cells: Any) -> bool:
-    """Without importing polars, which arrays of numbers do not need."""
+def _is_arrow(cells: Any) -> bool:
     return hasattr(cells, "is_null")
 
 
-def _as_text(cells: np.ndarray | pl.Series) -> pl.Series:
-    import polars as pl
-
-    if isinstance(cells, pl.Series) and cells.dtype not in (pl.Object, pl.Binary, pl.Duration):
-        return cells.cast(str)
-    return pl.Series(list(map(_text, np.ravel(cells).tolist())), dtype=pl.String)
-
-
-def _text(cell: object) -> str | None:
-    if isinstance(cell, str | bytes):
-        return cell if isinstance(cell, str) else cell.decode(errors="replace")
-    return None if str(cell) in ("None", "nan", "<NA>", "NaT") else str(cell)
+def _spelling(cell: object) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, bytes):
+        return cell.decode(errors="replace")
+    return "" if str(cell) in ("None", "nan", "<NA>", "NaT") else str(cell)
 
 
-def _stripped(text: pl.Series) -> pl.Series:
-    return text.str.strip_chars(' \t\r\n"\0\xa0\x1a')
+def _without_point(word: str) -> str:
+    found = _WHOLE_AS_FLOAT.fullmatch(word)
+    return found[1] if found else word

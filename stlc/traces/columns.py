@@ -1,14 +1,18 @@
-"""Which column of a table is the time, and which holds each of a mission's variables."""
+"""Which table and column holds each of a mission's variables."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+import os
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 
 from stlc.errors import StlcError
 from stlc.ir.expr import Expr, var
 from stlc.ir.problem import Problem, Signal
-from stlc.traces.tables import TIME_NAMES, Table, loosely, quoted
+from stlc.traces.tables import Table, listing, loosely, quoted
+
+NAMED_TOPICS = 3  # a log of more is not named by each of its files
 
 
 @dataclass(frozen=True)
@@ -40,54 +44,122 @@ def fields(problem: Problem) -> dict[Expr, Field]:
     return found
 
 
-def locate(tables: Sequence[Table], field: Field) -> tuple[int, int]:
-    """The table and column of a field. `from "gps.z"` picks column `z` of the file `gps.csv`."""
+def possible_titles(wanted: Iterable[Field]) -> set[str]:
+    """Each field's column, with and without what may be a topic's name before a dot."""
+    titles = set()
+    for field in wanted:
+        parts = field.column.split(".")
+        titles |= {field.label, *(".".join(parts[first:]) for first in range(len(parts)))}
+    return titles
+
+
+def is_trajectory(table: Table, problem: Problem, known: Collection[Field]) -> bool:
+    """Whether `solve` wrote the table. It names a signal's column after the signal, and not by its `from`."""
+    if not problem.states or not any(signal.column for signal in problem.signals):
+        return False
+    names = {field.signal.name for field in known}
+    labels = {field.label for field in known}
+    return set(table.header) in ({"t", *names}, {"t", *labels})
+
+
+def by_own_name(field: Field) -> Field:
+    return replace(field, signal=replace(field.signal, column=None))
+
+
+def log_name(tables: Sequence[Table]) -> str:
+    """For headings and errors."""
+    names = [table.name for table in tables]
+    if len(names) <= NAMED_TOPICS:
+        return " + ".join(dict.fromkeys(names))
+    shared = os.path.commonprefix(names)
+    return f"{shared}{'' if shared == names[0] else '*'} ({len(names)} topics)"
+
+
+def locate(tables: Sequence[Table], field: Field, notes: list[str]) -> tuple[int, int]:
+    """The table and column of a field. `from "gps.z"` picks `z` of `gps.csv`, or of `log7_gps_0.csv`.
+
+    Among the instances of one topic it picks number 0, as PX4's tools do, and adds to `notes`.
+    """
     for name in dict.fromkeys([field.column, field.whole]):
-        found = [(owner, table.find(name)) for owner, table in enumerate(tables)]
-        if all(position is None for _, position in found):
-            found = [(o, t.find(name.removeprefix(f"{Path(t.name).stem}."))) for o, t in enumerate(tables)]
-        matches = [(owner, position) for owner, position in found if position is not None]
+        anywhere = _with_column(tables, range(len(tables)), name)
+        matches = anywhere or _in_named_topic(tables, name)
         if len(matches) == 1:
             return matches[0]
-        if matches:
-            first, second = (tables[owner].name for owner, _ in matches[:2])
-            raise StlcError(
-                f"both {first} and {second} have a column {quoted(name)}; choose one with "
-                f'`signal {field.signal.name} from "{Path(first).stem}.{field.whole}"`'
-            )
-    header = [title.strip() for table in tables for title in table.header]
-    similar = [title for title in header if loosely(title).startswith(loosely(field.column))]
-    if any("\ufffd" in title for title in header):
-        advice = "the header is not UTF-8, so save the file in that encoding"
-    elif close := get_close_matches(field.column, header, 1) or similar:
-        advice = f'did you mean {quoted(close[0])}? `signal {field.signal.name} from "..."` names a column'
-    else:
-        advice = listing(header)
-    raise StlcError(
-        f"{' + '.join(table.name for table in tables)}: no column {quoted(field.column)}; {advice}"
+        if not matches:
+            continue
+        names = _topic_names(tables)
+        by_topic = {names[owner]: (owner, position) for owner, position in matches}
+        first = min(by_topic)
+        instances = all(re.fullmatch(rf"{re.escape(first[:-1])}\d+", topic) for topic in by_topic)
+        if anywhere or len(by_topic) < len(matches) or not (instances and first.endswith("_0")):
+            raise _ambiguous(tables, field, matches)
+        notes.append(f"`{field.signal.name}` is read from {quoted(first)}, of {len(matches)} instances")
+        return by_topic[first]
+    raise _missing(tables, field)
+
+
+def _with_column(tables: Sequence[Table], owners: Iterable[int], name: str) -> list[tuple[int, int]]:
+    found = ((owner, tables[owner].find(name)) for owner in owners)
+    return [(owner, position) for owner, position in found if position is not None]
+
+
+def _in_named_topic(tables: Sequence[Table], name: str) -> list[tuple[int, int]]:
+    for dot in re.finditer(r"\.", name):
+        topic, column = name[: dot.start()], name[dot.end() :]
+        for owners in _topics_named(tables, topic):
+            if matches := _with_column(tables, owners, column):
+                return matches
+    return []
+
+
+def _topics_named(tables: Sequence[Table], topic: str) -> list[list[int]]:
+    """From the closest match to the loosest: a file's name, all of it that is its own, and its end."""
+    stems = [Path(table.name).stem for table in tables]
+    name = rf"{re.escape(topic)}(_\d+)?"  # exporters number the instances of a topic
+    patterns = [re.escape(topic), re.escape(_shared_start(stems)) + name, rf"(.*[\W_])?{name}"]
+    return [[owner for owner, stem in enumerate(stems) if re.fullmatch(each, stem)] for each in patterns]
+
+
+def _shared_start(stems: Sequence[str]) -> str:
+    """In whole words."""
+    return re.sub(r"[^\W_]*$", "", os.path.commonprefix(list(stems)))
+
+
+def _topic_names(tables: Sequence[Table]) -> list[str]:
+    stems = [Path(table.name).stem for table in tables]
+    shared = _shared_start(stems)
+    return [stem.removeprefix(shared) for stem in stems]
+
+
+def _ambiguous(tables: Sequence[Table], field: Field, matches: Sequence[tuple[int, int]]) -> StlcError:
+    names = _topic_names(tables)
+    topics = [names[owner] for owner, _ in matches]
+    rest = f" and {len(topics) - NAMED_TOPICS} more" if len(topics) > NAMED_TOPICS else ""
+    owner, position = matches[0]
+    title = tables[owner].header[position].strip()
+    whole = title.removesuffix(field.label.removeprefix(field.signal.name))
+    return StlcError(
+        f"{log_name(tables)}: the topics {', '.join(map(quoted, topics[:NAMED_TOPICS]))}{rest} each have a "
+        f'column {quoted(title)}; choose one, as in `signal {field.signal.name} from "{topics[0]}.{whole}"`'
     )
 
 
-def listing(header: Sequence[str]) -> str:
-    return f"the columns are {', '.join(map(quoted, header[:12]))}{', ...' * (len(header) > 12)}"
-
-
-def implied_step(problem: Problem, table: Table, known: Mapping[Expr, Field]) -> float:
-    """A mapping of nothing but a mission's own variables needs no time stamps. Zero for any other table."""
-    own = {name for field in known.values() for name in (field.whole, field.column)}
-    return problem.dt if table.is_mapping and own.issuperset(table.header) else 0.0
-
-
-def time_column(table: Table, name: str | None, taken: Collection[int]) -> int | None:
-    if name is not None:
-        if (position := table.find(name)) is None:
-            raise table.error(f"no time column {quoted(name)}; {listing(table.header)}")
-        return position
-    found = sorted(position for title in TIME_NAMES for position in table.alike.get(title, []))
-    # `T` beside `time` is more likely a temperature.
-    found = [p for p in found if p not in taken] or [p for p in found if table.header[p] != "T"]
-    found = [p for p in found if table.header[p].strip() != "T"] or found
-    if len(found) > 1:
-        options = " and ".join(quoted(table.header[position]) for position in found)
-        raise table.error(f"{options} could each be the time; choose one with --time")
-    return found[0] if found else None
+def _missing(tables: Sequence[Table], field: Field) -> StlcError:
+    titles = [title.strip() for table in tables for title in table.header]
+    options = titles
+    if len(tables) > 1 and "." in field.column:
+        topics = zip(_topic_names(tables), tables)
+        options = [
+            *titles,
+            *(f"{topic}.{title.strip()}" for topic, table in topics for title in table.header),
+        ]
+    similar = [title for title in options if loosely(title).startswith(loosely(field.column))]
+    if close := get_close_matches(field.column, options, 1) or similar:
+        advice = f'did you mean {quoted(close[0])}? `signal {field.signal.name} from "..."` names a column'
+    elif not field.column.isascii() and any(table.encoding == "cp1252" for table in tables):
+        advice = "if the file is not in Windows-1252, save it as UTF-8"
+    elif any("\ufffd" in title for title in titles):
+        advice = "the header is not in UTF-8, so save the file in that encoding"
+    else:
+        advice = listing(list(dict.fromkeys(titles)))
+    return StlcError(f"{log_name(tables)}: no column {quoted(field.column)}; {advice}")

@@ -5,6 +5,7 @@ only in another unit are refused.
 """
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,62 +13,78 @@ import numpy as np
 from stlc.errors import StlcError
 from stlc.ir.forecast import Forecast
 from stlc.ir.problem import Problem
-from stlc.traces.reading import Trace, read_trace
+from stlc.traces.log import Log
+from stlc.traces.reading import read_log
+from stlc.traces.silences import median_step
+from stlc.traces.stamps import Clock
 from stlc.traces.tables import quoted
 
 UNIT_RATIOS = (60, 1000, 1440, 3600, 86400)  # between the usual units of time
+STATED_HORIZONS = 2  # a unit that the file states is taken for the mission's if its rows span no more
 MANY_HORIZONS = 50  # rows that span more draw a warning
 
 
 def read_forecast(problem: Problem, source: Any) -> Forecast:
     """Every signal over the horizon. `source` is a path, a mapping of arrays or a data frame."""
-    trace = read_trace(problem, source, problem.w)
-    if trace.batch is not None:
-        raise StlcError(f"{trace.name}: the data must be one trace, not a batch")
-    times = _mission_times(problem, trace)
-    values = np.array([trace.rows[leaf] for leaf in problem.w]).reshape(-1, len(times))
-    _check_unit(problem, trace, times, values)
-    _check_end(problem, trace, times)
+    if isinstance(source, list | tuple):
+        raise StlcError("the data must be one trace, not a list")
+    log = read_log(problem, source, problem.w)
+    if log.batch is not None:
+        raise StlcError(f"{log.name}: the data must be one trace, not a batch")
+    (topic,) = log.topics
+    times = _mission_times(problem, topic.clock)
+    values = np.array([topic.rows[label] for label in log.fields]).reshape(-1, len(times))
+    _check_unit(problem, log, times, values)
+    _check_end(problem, log, times)
 
     # Of the rows that share a time, or that lie before time 0, the last is the one in force.
     starts = np.maximum(times, 0.0)
     in_force = np.append(starts[1:] > starts[:-1], True)
     rows = np.flatnonzero(in_force & (starts <= problem.times[-1]))
-    _check_values(problem, trace, values, rows)
+    _check_values(problem, log, values, rows)
 
     changed = (values[:, rows[1:]] != values[:, rows[:-1]]).any(axis=0)
     rows = rows[np.append(True, changed)]
     return Forecast(starts[rows], np.ascontiguousarray(values[:, rows]))
 
 
-def _mission_times(problem: Problem, trace: Trace) -> np.ndarray:
+def _mission_times(problem: Problem, clock: Clock) -> np.ndarray:
     """The first row is time 0, unless its stamp is negative. A time within rounding of a sample is on it."""
-    clock = trace.clock
-    times = trace.times
-    if clock.stamps[0] < 0 and not clock.form.endswith("dates"):
-        times = clock.stamps / clock.ticks
-    slack = min(trace.grid.slack(problem.times[-1]), problem.dt / 100)
+    if not _counts_seconds(clock):
+        clock = replace(clock, unit="s")  # the numbers as they are written
+    own_time = clock.stamps[0] < 0 and not clock.form.endswith("dates")
+    times = clock.in_seconds(clock.stamps.astype(float)) if own_time else clock.seconds()
+    slack = min(clock.in_seconds(clock.error) + 1e-9 * problem.times[-1], problem.dt / 100)
     nearest = np.round(times / problem.dt) * problem.dt
     return np.where(abs(times - nearest) <= slack, nearest, times)
 
 
+def _counts_seconds(clock: Clock) -> bool:
+    return clock.form != "numbers" or clock.basis == "since 1970"
+
+
 def _row_step(times: np.ndarray) -> float:
     """The median step between rows, and infinity if there is only one."""
-    steps = np.diff(np.unique(times))
-    return float(np.median(steps)) if len(steps) else np.inf
+    return median_step(times) or np.inf
 
 
-def _check_unit(problem: Problem, trace: Trace, times: np.ndarray, values: np.ndarray) -> None:
+def _check_unit(problem: Problem, log: Log, times: np.ndarray, values: np.ndarray) -> None:
     """Stamps in a smaller unit than the mission's would otherwise be read without any fault."""
     horizon = problem.times[-1]
     ahead = times[times > 0]
     if not len(ahead) or (values == values[:, :1]).all():
         return
-    span = f"{trace.name}: its rows reach t = {times[-1]:g}, and the horizon is {horizon:g}"
+    span = f"{log.name}: its rows reach t = {times[-1]:g}, and the horizon is {horizon:g}"
     advice = "give the time as numbers, in the mission's own unit"
-    if trace.clock.form != "numbers":
+    clock = log.topics[0].clock
+    if _counts_seconds(clock):
         advice = f"dates count in seconds, so {advice}"
 
+    if clock.basis == "stated" and not _counts_seconds(clock) and times[-1] > STATED_HORIZONS * horizon:
+        raise StlcError(
+            f"{span}. The file's unit of time is {quoted(clock.unit)}, and a mission does not declare its "
+            "own. If that is the same, title the column just `t`; if not, convert the times to it"
+        )
     if ahead[0] > horizon:
         raise StlcError(
             f"{span}, which ends before the next row, at t = {ahead[0]:g}. The unit of time is the "
@@ -83,28 +100,28 @@ def _check_unit(problem: Problem, trace: Trace, times: np.ndarray, values: np.nd
         warnings.warn(f"{span}; if that is not meant, {advice}", stacklevel=2)
 
 
-def _check_end(problem: Problem, trace: Trace, times: np.ndarray) -> None:
+def _check_end(problem: Problem, log: Log, times: np.ndarray) -> None:
     """The last row holds for one more step, or for ever if the signal is `hold`."""
     horizon = problem.times[-1]
     end = times[-1] + _row_step(times)
     if end >= horizon - problem.dt / 100:
         return
-    for field in trace.fields.values():
+    for field in log.fields.values():
         if not field.signal.hold:
             raise StlcError(
-                f"{trace.name}: the last row, at t = {times[-1]:g}, holds until t = {end:g}, and the "
+                f"{log.name}: the last row, at t = {times[-1]:g}, holds until t = {end:g}, and the "
                 f"horizon is {horizon:g}. Check the unit of time and add rows, or declare "
                 f"`signal {field.signal.name} hold` to keep the last value on purpose"
             )
 
 
-def _check_values(problem: Problem, trace: Trace, values: np.ndarray, rows: np.ndarray) -> None:
+def _check_values(problem: Problem, log: Log, values: np.ndarray, rows: np.ndarray) -> None:
     missing = np.argwhere(~np.isfinite(values[:, rows]))
     if len(missing):
         index, row = missing[0]
-        field = trace.fields[problem.w[index]]
+        field = list(log.fields.values())[index]
         advice = "" if field.signal.hold else f", or declare `signal {field.signal.name} hold`"
         raise StlcError(
-            f"{trace.name}, column {quoted(field.column)}: no finite value at time "
-            f"{trace.clock.logged(rows[row])}; fill it in{advice}"
+            f"{log.name}, column {quoted(field.column)}: no finite value at time "
+            f"{log.topics[0].clock.logged(rows[row])}; fill it in{advice}"
         )

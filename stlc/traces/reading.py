@@ -1,11 +1,10 @@
-"""A trace as a mission needs it: time stamps, and one float64 row for each variable that it reads."""
+"""Reading what a mission needs of a log: one source, or several that are its topics."""
 
-import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
-from operator import length_hint
 from typing import Any
 from unicodedata import normalize
 
@@ -15,166 +14,176 @@ from stlc.errors import StlcError
 from stlc.ir.expr import Expr
 from stlc.ir.problem import Problem
 from stlc.runtime.grid import Grid
-from stlc.traces.cells import Cells, Column
-from stlc.traces.columns import Field, fields, implied_step, listing, locate, time_column
-from stlc.traces.stamps import TICKS, Clock, clock
-from stlc.traces.tables import TIME_NAMES, Table, loosely, open_table, quoted
+from stlc.traces.columns import Field, by_own_name, fields, is_trajectory, locate, log_name, possible_titles
+from stlc.traces.extent import DAY, Outline, lone_extent, merged_extent
+from stlc.traces.log import Log
+from stlc.traces.sources import open_table
+from stlc.traces.stamps import Clock, digits
+from stlc.traces.tables import Table, loosely, quoted
+from stlc.traces.timing import TimeOptions
+from stlc.traces.topics import Topic, read_topic
 
-Places = dict[Expr, tuple[Field, int]]  # each variable's field, and its column in a table
+TOO_LATE = 1e11  # seconds since 1970: the year 5138
+
+
+def read_log(
+    problem: Problem, source: Any, needed: Iterable[Expr], every_topic: bool = False, **options: Any
+) -> Log:
+    """Read the `needed` variables. The options are those of `TimeOptions`.
+
+    `source` is a path, a mapping or a data frame, or a list of them: the topics of one log. Topics
+    that hold nothing that is needed are dropped, unless the stamps of `every_topic` are wanted.
+    """
+    timing = TimeOptions(**options)
+    known = fields(problem)
+    wanted = [known[leaf] for leaf in dict.fromkeys(needed)]
+    titles = possible_titles(wanted)
+    sources = source if isinstance(source, list | tuple) else [source]
+    tables = [open_table(each, titles, timing.time) for each in sources]
+    if not tables:
+        raise StlcError("there is no trace to read")
+    if is_trajectory(tables[0], problem, known.values()):
+        wanted = list(map(by_own_name, wanted))
+    notes = [note for table in tables for note in table.notes]
+    places: list[dict[Field, int]] = [{} for _ in tables]
+    for field in wanted:
+        owner, position = locate(tables, field, notes)
+        places[owner][field] = position
+
+    codes = {normalize("NFC", text): code for code, text in enumerate(problem.texts)}
+    name = log_name(tables)
+    if len(tables) == 1:
+        step = _implied_step(problem, tables[0], known.values())
+        placed = _place_one(read_topic(tables[0], places[0], codes, timing, step))
+    else:
+        placed = _place_many(name, tables, places, codes, timing, every_topic)
+    if len({len(row) for topic in placed.topics for row in topic.rows.values() if row.ndim > 1}) > 1:
+        raise StlcError(f"{name}: the arrays hold batches of different sizes")
+    notes = list(dict.fromkeys([*notes, *placed.notes, *_doubts(problem, placed.topics, codes)]))
+    labelled = {field.label: field for field in wanted}
+    return Log(name, placed.topics, labelled, list(codes), notes, placed.rows, placed.duration, placed.steps)
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
+    """Variables that are sampled together."""
+
     name: str
     clock: Clock
     grid: Grid
     rows: Mapping[Expr, np.ndarray]  # NaN where there is no value; 2-D where a batch's traces differ
-    fields: Mapping[Expr, Field] = dataclasses.field(default_factory=dict)
-    texts: Sequence[str] = ()  # what the values of a text signal stand for
-    notes: Sequence[str] = ()  # what looks wrong, though it could be read
-
-    def __getitem__(self, label: str) -> np.ndarray:
-        """The row of an element, such as `x` or `p[0]`."""
-        return {field.label: self.rows[leaf] for leaf, field in self.fields.items()}[label]
+    notes: Sequence[str] = ()
 
     @cached_property
     def times(self) -> np.ndarray:
-        """Seconds since the first sample."""
+        """Seconds since the log's start."""
         return self.clock.seconds()
 
     @property
     def batch(self) -> int | None:
         return next((len(row) for row in self.rows.values() if row.ndim > 1), None)
 
-    def member(self, index: int) -> "Trace":
-        rows = {leaf: row[index] if row.ndim > 1 else row for leaf, row in self.rows.items()}
-        return replace(self, name=f"trace {index}", rows=rows)
 
-
-def read_trace(
-    problem: Problem,
-    source: Any,
-    needed: Iterable[Expr] | None = None,
-    *,
-    time: str | None = None,
-    time_unit: str | None = None,
-) -> Trace:
-    """Read the `needed` variables, or every state, input and signal.
-
-    `source` is a path, a mapping or a data frame, or a list of them: topics of one log, to merge.
-    """
-    if time_unit not in (None, *TICKS):
-        raise StlcError(f"the time unit is one of {', '.join(TICKS)}, not {quoted(time_unit)}")
+def read_trace(problem: Problem, source: Any, needed: Iterable[Expr], **options: Any) -> Trace:
+    """One source's rows as they are, with no regard to silences."""
+    if isinstance(source, list | tuple):
+        raise StlcError("this takes one trace, not a list")
     known = fields(problem)
-    wanted = known if needed is None else {leaf: known[leaf] for leaf in needed}
-    names = [
-        name for field in wanted.values() for name in (field.column, field.column.partition(".")[2]) if name
-    ]
-    sources = source if isinstance(source, list | tuple) else [source]
-    tables = [open_table(each, [*([time] if time else TIME_NAMES), *names]) for each in sources]
-    if not tables:
-        raise StlcError("there is no trace to read")
-    places: list[Places] = [{} for _ in tables]
-    for leaf, field in wanted.items():
-        owner, position = locate(tables, field)
-        places[owner][leaf] = field, position
-    codes = {normalize("NFC", text): code for code, text in enumerate(problem.texts)}
-    topics = [
-        _read(table, found, codes, time, time_unit, implied_step(problem, table, known))
-        for table, found in zip(tables, places)
-        if found or not wanted
-    ]
-    trace = topics[0] if len(topics) == 1 else _merge(topics)
-    name = " + ".join(table.name for table in tables)
-    if len({len(row) for row in trace.rows.values() if row.ndim > 1}) > 1:
-        raise StlcError(f"{name}: the arrays hold batches of different sizes")
-    notes = list(_doubts(problem, trace, codes, time_unit))
-    return replace(trace, name=name, fields=wanted, texts=list(codes), notes=notes)
+    labels = {leaf: known[leaf].label for leaf in needed}
+    log = read_log(problem, source, labels, **options)
+    (topic,) = log.topics
+    rows = {leaf: topic.rows[label] for leaf, label in labels.items()}
+    grid = Grid.uneven(topic.times, topic.error)
+    return Trace(log.name, topic.clock, grid, rows, log.notes)
 
 
-def _read(
-    table: Table, places: Places, codes: dict[str, int], time: str | None, unit: str | None, dt: float
-) -> Trace:
-    columns, at = _columns(table, places, time, timeless=bool(dt and places))
-    stamps = (
-        Cells(np.arange(length_hint(columns[min(columns)].raw)) * dt) if at is None else columns[at].stamps()
-    )
-    if stamps.values.ndim != 1:
-        advice = "pass a list of traces instead"
-        raise table.error(f"the time has one axis, which a batch's traces share; {advice}", column=at)
-    size, converted, rows = len(stamps.values), {}, {}
-    blank = stamps.empty if stamps.empty is not None and stamps.empty.any() else None
-    kept = slice(None) if blank is None else np.flatnonzero(~blank)
-    for leaf, (field, position) in places.items():
-        if (key := (position, field.signal)) not in converted:
-            converted[key] = _values(columns[position], field, codes, size)
-        cells = converted[key]
-        row = cells.values[..., field.index % cells.values.shape[-1]]
-        if blank is not None and (undated := blank & ~np.isnan(row)).any():
-            raise table.error("the time is missing", undated.argmax() % size, at)
-        rows[leaf] = np.ascontiguousarray((_held(row, cells.empty) if field.signal.hold else row)[..., kept])
-    if not len(logged := stamps.values[kept]):
-        raise table.error("there are no samples")
-    times = clock(logged, stamps.form, unit)
-    grid = times.grid(lambda message, sample: table.error(message, np.arange(size)[kept][sample], at))
-    return Trace(table.name, times, grid, rows)
+@dataclass(frozen=True)
+class _Placed:
+    """Topics whose times count from their log's start."""
+
+    topics: Sequence[Topic]
+    rows: int
+    duration: float
+    steps: Sequence[float] = ()
+    notes: Sequence[str] = ()
 
 
-def _columns(
-    table: Table, places: Places, time: str | None, timeless: bool
-) -> tuple[dict[int, Column], int | None]:
-    """The columns by their position, and which is the time. Only a `timeless` table may have none."""
-    kinds: dict[int, str] = {position: field.signal.type for field, position in places.values()}
-    if (at := time_column(table, time, kinds)) is not None:
-        kinds[at] = "time"
-    elif not timeless:
-        advice = "rename it, or for `check` name one with --time"
-        raise table.error(f"no column `t`, `time` or `timestamp`: {advice}; {listing(table.header)}")
-    for field, position in places.values():
-        if position == at and field.column == "T" != table.header[at]:
-            raise table.error("no column `T`, other than the time")
-        if field.signal.type == "text":  # numbers can be read from a text, but not its spelling from them
-            kinds[position] = "text"
-    return {position: Column(table, position, raw) for position, raw in zip(kinds, table.load(kinds))}, at
+def _place_one(topic: Topic) -> _Placed:
+    clock = topic.clock
+    rows = len(clock.stamps)
+    duration = float(clock.seconds(slice(-1, None))[0])
+    if duration <= DAY or topic.spacing.steady:  # too short or too regular for a stray stamp
+        return _Placed([topic], rows, duration)
+    outline = Outline.of(clock, with_step=False)
+    return _place([topic], [outline], *lone_extent(outline))
 
 
-def _values(column: Column, field: Field, codes: dict[str, int], size: int) -> Cells:
-    """With axes (batch, if any; samples; elements)."""
-    kind = field.signal.type
-    cells = (
-        column.texts(codes) if kind == "text" else column.truths() if kind == "boolean" else column.numbers()
-    )
-    whole = not loosely(column.table.header[column.position]).endswith("]") or field.whole.endswith("]")
-    shape, found = (size, *(field.signal.shape if whole else ())), cells.values.shape
-    if shape not in (found, found[1:]):
-        raise column.error(f"has shape {found}, where {size} samples need {shape}, or a batch of those")
-    return Cells(cells.values.reshape(*found[: -len(shape)], size, math.prod(shape[1:])), cells.empty)
+def _place_many(
+    name: str,
+    tables: Sequence[Table],
+    places: Sequence[Mapping[Field, int]],
+    codes: dict[str, int],
+    timing: TimeOptions,
+    every_topic: bool,
+) -> _Placed:
+    """Topics are read one by one, and only an outline is kept of those that hold no needed column."""
+    topics, outlines, forms, notes = [], [], set(), []
+    for table, found in zip(tables, places):
+        try:
+            topic = read_topic(table, found, codes, timing if found else replace(timing, sort=True))
+        except StlcError as error:
+            if found:
+                raise
+            notes.append(f"a topic that no task reads has no say in the log's start and end: {error}")
+            continue
+        outlines.append(Outline.of(topic.clock))
+        forms.add(f"times on {quoted(topic.clock.day)}" if topic.clock.day else topic.clock.form)
+        if found or every_topic:
+            topics.append(topic)
+    if not topics:
+        raise StlcError(f"{name}: no topic has time stamps")
+    if len(forms) > 1:
+        raise StlcError(
+            f"{name}: the topics' times cannot be compared: they are {' and '.join(sorted(forms))}"
+        )
+    placed = _place(topics, outlines, *merged_extent(outlines))
+    steps = [outline.step for outline in outlines if outline.step] or [0.0]
+    return replace(placed, steps=steps, notes=[*notes, *placed.notes])
 
 
-def _held(row: np.ndarray, empty: np.ndarray | None) -> np.ndarray:
-    """Each empty cell takes the last value before it. A logged NaN is a value."""
-    empty = np.isnan(row) if empty is None else empty
-    latest = np.maximum.accumulate(np.where(empty, 0, np.arange(empty.shape[-1])), axis=-1)
-    return np.take_along_axis(row, latest, -1)
-
-
-def _merge(topics: Sequence[Trace]) -> Trace:
-    """Every topic's stamps. A topic keeps its values until its next row, and has none before its first."""
-    clocks, name = [topic.clock for topic in topics], " + ".join(topic.name for topic in topics)
-    if len(forms := sorted({each.form for each in clocks})) > 1:
-        raise StlcError(f"{name}: the topics' times cannot be compared: they are {' and '.join(forms)}")
-    error, stamps = max(each.error for each in clocks), np.unique(np.concatenate([c.stamps for c in clocks]))
-    stamps = stamps[np.append(np.diff(stamps) > error, True)]
-    rows: dict[Expr, np.ndarray] = {}
+def _place(topics: Sequence[Topic], outlines: Sequence[Outline], start: Fraction, end: Fraction) -> _Placed:
+    duration = float(end - start)
+    error = 0.0
+    if any(
+        outline.floats for outline in outlines
+    ):  # all are then rounded alike, so that equal stamps stay so
+        error = 2 * math.ulp(max(abs(start), abs(end)))
+        duration = round(duration, digits(error)) if start else duration
+    placed, notes = [], []
     for topic in topics:
-        latest = np.searchsorted(topic.clock.stamps, stamps, "right") - 1
-        rows |= {leaf: np.where(latest < 0, np.nan, row[..., latest]) for leaf, row in topic.rows.items()}
-    merged = replace(clocks[0], stamps=stamps, error=error)
-    return Trace(name, merged, merged.grid(lambda message, _: StlcError(f"{name}: {message}")), rows)
+        clock = topic.clock
+        where = f" in {topic.name}" if len(topics) > 1 else ""
+        if clock.instant(0) < start:
+            notes.append(
+                f"the stamp {clock.logged(0)}{where} lies before the log, so its row counts at t = 0"
+            )
+        if clock.instant(-1) > end:
+            notes.append(f"the stamp {clock.logged(-1)}{where} lies after the log, and does not extend it")
+        placed.append(replace(topic, clock=clock.starting(start, error)))
+    return _Placed(placed, sum(outline.rows for outline in outlines), duration, notes=notes)
 
 
-def _doubts(problem: Problem, trace: Trace, codes: Mapping[str, int], unit: str | None) -> Iterable[str]:
-    if unit is None and trace.clock.ticks == 1 and trace.clock.stamps[0] > 1e11:
+def _implied_step(problem: Problem, table: Table, known: Iterable[Field]) -> float:
+    """A mapping of nothing but a mission's own variables needs no time stamps. Zero for any other table."""
+    if not (table.is_mapping and problem.dt):
+        return 0.0
+    own = {name for field in known for name in (field.whole, field.column)}
+    return problem.dt if own.issuperset(table.header) else 0.0
+
+
+def _doubts(problem: Problem, topics: Sequence[Topic], codes: Mapping[str, int]) -> Iterator[str]:
+    clocks = [topic.clock for topic in topics if topic.clock.basis == "assumed"]
+    if any(clock.stamps[(len(clock.stamps) - 1) // 2] > TOO_LATE for clock in clocks):
         yield "the time stamps are too large for seconds since 1970; is --time-unit needed?"
     expected = {loosely(text).rstrip("."): text for text in problem.texts}
     for text in list(codes)[len(problem.texts) :]:

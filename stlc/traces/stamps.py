@@ -1,78 +1,93 @@
-"""Time stamps as a grid: in seconds, rising, and even if they are so up to rounding."""
+"""A topic's time stamps as they were logged, and the seconds that they stand for."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Literal, TypeVar
 
 import numpy as np
 
-from stlc.errors import StlcError
-from stlc.runtime.grid import Grid, survey
+from stlc.traces.units import UNITS
 
-Form = Literal["numbers", "durations", "local dates", "UTC dates"]  # all but numbers are in nanoseconds
-TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+# All but numbers are in nanoseconds. A time of day without a zone is a duration since midnight.
+Form = Literal["numbers", "durations", "UTC times", "local dates", "UTC dates"]
+DAY = 86_400 * 10**9
+Ticks = TypeVar("Ticks", float, np.ndarray)
+_INT64 = np.iinfo(np.int64)
 
 
 @dataclass(frozen=True, eq=False)
 class Clock:
-    """A trace's stamps as they were logged."""
-
-    stamps: np.ndarray  # int64 or float64
-    ticks: int = 1  # in a second
-    error: float = 0.0  # by which the difference of two stamps may be off, in ticks
+    stamps: np.ndarray  # int64 or float64, never falling
+    unit: str = "s"  # a key of `UNITS`
+    error: float = 0.0  # by which the difference of two stamps may be off, in that unit
     form: Form = "numbers"
+    basis: Literal["stated", "since 1970", "assumed"] = "assumed"  # how the unit is known
+    day: str = ""  # of times of day, where the log spells it unclearly
+    zero: int | float | None = None  # the stamp that times count from, if not the first
+    lead: float = 0.0  # the seconds by which the log starts after `zero`, where no stamp is exactly there
+
+    @property
+    def starts_log(self) -> bool:
+        return self.zero is None or (self.zero == self.stamps[0] and not self.lead)
 
     def seconds(self, samples: slice | np.ndarray = slice(None)) -> np.ndarray:
-        """Since the first sample, without the digits that a late start turns into noise."""
-        elapsed = self._elapsed(samples)
-        if self.stamps[0] and 0 < self.error < 1e-12 * max(abs(self.stamps[0]), abs(self.stamps[-1])):
-            return elapsed.round(-math.ceil(math.log10(self.error / self.ticks)))
+        """Since the log's start, without the digits that a late start turns into noise."""
+        elapsed = self.elapsed(samples)
+        zero = self.stamps[0] if self.zero is None else self.zero
+        if zero and 0 < self.error < 1e-12 * max(abs(zero), abs(self.stamps[-1])):  # float64, and not float32
+            return elapsed.round(digits(self.in_seconds(self.error)))
         return elapsed
+
+    def elapsed(self, samples: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """A stray stamp before the log's start counts as that start."""
+        stamps = self.stamps[samples]
+        ticks = stamps - self.stamps[0] if self.zero is None else np.maximum(stamps, self.zero) - self.zero
+        if ticks.dtype != float:  # past 292 years, nanoseconds overflow into the sign
+            ticks = ticks.view(np.uint64).astype(float)
+        seconds = self.in_seconds(ticks)
+        return np.maximum(seconds - self.lead, 0.0) if self.lead else seconds
+
+    def in_seconds(self, ticks: Ticks) -> Ticks:
+        size = UNITS[self.unit]
+        if size.denominator > 1:
+            return ticks / size.denominator
+        return ticks * size.numerator if size.numerator > 1 else ticks
+
+    def instant(self, sample: int) -> Fraction:
+        """A stamp in seconds, exactly, to compare with another topic's."""
+        return Fraction(self.stamps[sample].item()) * UNITS[self.unit]
+
+    def starting(self, start: Fraction, error: float) -> "Clock":
+        """The same stamps in a log that starts at this instant, and whose float stamps have this `error`."""
+        ticks = start / UNITS[self.unit]
+        if self.stamps.dtype == float:
+            return replace(self, zero=float(ticks), error=max(self.error, error / UNITS[self.unit]))
+        zero = min(max(math.floor(ticks), _INT64.min), _INT64.max)
+        return replace(self, zero=zero, lead=self.in_seconds(float(ticks - zero)))
 
     def logged(self, sample: int) -> float | str:
         """A sample's stamp, to look for in the log."""
         stamp = self.stamps[sample].item()
+        if self.form == "numbers":
+            return stamp
         if not self.form.endswith("dates"):
-            return stamp if self.form == "numbers" else stamp / self.ticks
-        return str(np.datetime64(stamp, "ns")).rstrip("0").rstrip(".") + "Z" * (self.form == "UTC dates")
-
-    def grid(self, fault: Callable[[str, int], StlcError]) -> Grid:
-        """`fault` makes the error for a sample that is out of order."""
-        stamps, size = self.stamps, len(self.stamps)
-        step = (stamps[-1].item() - stamps[0].item()) / (size - 1) if size > 1 else self.ticks
-        rounding = self.error / self.ticks
-        rising, even = survey(stamps, float(step), min(self.error, step / 4))
-        if not (rising and math.isfinite(step) and math.isfinite(stamps[0])):
-            raise fault(*self._disorder())
-        if even:
-            return Grid(size, step / self.ticks, rounding=rounding)
-        seconds = stamps if self.ticks == 1 and stamps.dtype == float else self._elapsed(slice(None))
-        every = max(1, size // 1000)
-        typical = np.median(seconds[1::every] - seconds[:-1:every])
-        return Grid(size, float(typical), seconds, max(rounding, 2 * math.ulp(seconds[-1])))
-
-    def _elapsed(self, samples: slice | np.ndarray) -> np.ndarray:
-        ticks = self.stamps[samples] - self.stamps[0]
-        # Past 292 years, nanoseconds overflow into the sign.
-        return (ticks if ticks.dtype == float else ticks.view(np.uint64)) / self.ticks
-
-    def _disorder(self) -> tuple[str, int]:
-        if not (finite := np.isfinite(self.stamps)).all():
-            sample = int(finite.argmin())
-            return f"the time is {'missing' if np.isnan(self.stamps[sample]) else 'infinite'}", sample
-        sample = int((self.stamps[1:] > self.stamps[:-1]).argmin()) + 1
-        before, now = self.logged(sample - 1), self.logged(sample)
-        if now == before:
-            return f"time must rise, but {now} is repeated", sample
-        advice = "; past midnight, a time of day needs its date in the same cell" * (self.form == "durations")
-        return f"time must rise, but {now} comes after {before}{advice}", sample
+            return self.in_seconds(stamp)
+        spelled = str(np.datetime64(stamp, "ns")).rstrip("0").rstrip(".")
+        return f"{spelled}Z" if self.form == "UTC dates" else spelled
 
 
-def clock(stamps: np.ndarray, form: Form, unit: str | None) -> Clock:
-    ticks = TICKS[unit or "s"] if form == "numbers" else TICKS["ns"]
+def digits(error: float) -> int:
+    """The decimals that an error leaves alone."""
+    return -math.ceil(math.log10(error))
+
+
+def rounding(stamps: np.ndarray) -> float:
+    """How far the difference of two rising stamps may be off, by the precision of their type."""
     if stamps.dtype.kind != "f":
-        return Clock(np.ascontiguousarray(stamps), ticks, 0.0, form)
-    largest = np.maximum(abs(stamps[0]), abs(stamps[-1]))
-    error = 2 * float(np.spacing(largest)) if np.isfinite(largest) else 0.0
-    return Clock(np.ascontiguousarray(stamps, float), ticks, error)
+        return 0.0
+    last = abs(stamps[-1])
+    if len(stamps) > 2 and last > 1000 * abs(stamps[-2]):  # a stray stamp must not blur the others
+        last = abs(stamps[-2])
+    largest = max(abs(stamps[0]), last)
+    return 2 * float(np.spacing(largest)) if np.isfinite(largest) else 0.0

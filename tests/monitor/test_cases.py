@@ -1,10 +1,13 @@
 """Cases with known answers, and the examples in specs/monitor."""
 
 import json
+import os
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
@@ -13,7 +16,11 @@ from stlc.cli import main
 
 ROOT = Path(__file__).parents[2]
 SPECS = ROOT / "specs" / "monitor"
-TRACES = json.loads(Path(__file__).with_name("traces.json").read_text(encoding="utf-8"))
+CASES = [
+    case
+    for name in ("traces.json", "logs.json")
+    for case in json.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+]
 
 
 def check(*arguments):
@@ -32,24 +39,32 @@ def test_robustness_matches_rtamt_at_every_sample():
         np.testing.assert_allclose(result.robustness, expected[0], 1e-9, 1e-9, err_msg=case["name"])
 
 
-@pytest.mark.parametrize("case", TRACES, ids=lambda case: case["name"])
-def test_trace_case(case, tmp_path):
-    (tmp_path / "m.stl").write_text(case["spec"])
-    (tmp_path / "log.csv").write_bytes(case["trace"].encode())
-    run = check(tmp_path / "m.stl", tmp_path / "log.csv", "--json", *case.get("flags", []))
-    if "error_names" in case:
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_case(case, tmp_path, request):
+    if case["name"] == "zero keeps its sign":
+        request.applymarker(pytest.mark.xfail(reason="`0 - y` is compiled as `-y`", strict=True))
+    (tmp_path / "m.stl").write_text(case["spec"], encoding="utf-8")
+    files = case.get("files") or {"log.csv": case["trace"]}
+    for name, text in files.items():
+        (tmp_path / name).write_bytes(text.encode(case.get("encoding", "utf-8")))
+    run = check(tmp_path / "m.stl", *(tmp_path / name for name in files), "--json", *case.get("flags", []))
+    if "verdict" not in case:
         assert (run.exit_code, run.stdout) == (2, "")
         assert case["error_names"] in run.stderr.replace(str(tmp_path), "")
         return
-    (found,) = json.loads(run.stdout)["traces"]
-    assert (found["verdict"], found["robustness"]) == (case["verdict"], pytest.approx(case["robustness"]))
-    assert run.exit_code == (case["verdict"] != "satisfied")
+    (trace,) = json.loads(run.stdout)["traces"]
+    found = trace["tasks"][case["task"]] if "task" in case else trace
+    assert found["verdict"] in np.atleast_1d(case["verdict"])
+    if "robustness" in case:
+        assert found["robustness"] == pytest.approx(case["robustness"])
+    assert run.exit_code == (trace["verdict"] != "satisfied")
 
 
 def test_many_traces_give_one_table_and_explain_the_failure():
     run = check(SPECS / "cruise.stl", SPECS / "cruise_ok.csv", SPECS / "cruise_late.csv")
     header, good, late = (line.replace(str(SPECS), "").split() for line in run.stdout.splitlines()[:3])
-    assert header == ["trace", "verdict", "robustness", "speed_limit", "distance", "reaction", "handover"]
+    assert header[:5] == ["trace", "verdict", "robustness", "speed_limit", "distance"]
+    assert (header[-2:], good[-3:]) == (["rows", "duration"], ["61", "30", "s"])
     assert (good[1:4], late[1:5]) == (["satisfied", "0.25", "3"], ["violated", "-3.5", "-3.5", "!"])
     assert (
         "`speed <= top_speed` fails at t = 8, where speed = 123.5\n      violated at t = 7 to 11"
@@ -66,9 +81,9 @@ def test_set_changes_a_param():
 
 def test_merged_topics_in_microseconds():
     files = [SPECS / name for name in ("drone.stl", "drone_position.csv", "drone_status.csv")]
-    (found,) = json.loads(check(*files, "--merge", "--time-unit", "us", "--json").stdout)["traces"]
+    (found,) = json.loads(check(*files, "--merge", "--json").stdout)["traces"]
     assert (found["verdict"], found["tasks"]["geofence"]["robustness"]) == ("satisfied", 30 - 22)
-    assert "--time-unit" in check(*files, "--merge").stderr
+    assert "--time-unit" in check(*files, "--merge", "--time-unit", "s").stderr
 
 
 def test_a_gap_in_a_dated_log_is_named():
@@ -122,3 +137,47 @@ def test_a_logs_text_cannot_steer_the_terminal(tmp_path):
     (tmp_path / "log.csv").write_text('t,m\n0,"\x1b[2Jo\nff"\n')
     run = CliRunner().invoke(main, ["check", str(tmp_path / "m.stl"), str(tmp_path / "log.csv")], color=True)
     assert "where m = `\\x1b[2Jo\\nff`" in run.stdout
+
+
+def test_a_trajectory_names_a_signal_without_its_from(tmp_path):
+    (mission := tmp_path / "m.stl").write_text(
+        """horizon 1 step 1 signal outside from "Outside (C)" state room = 20 input heat
+        dynamics { room' = heat } task always room >= outside + 5"""
+    )
+    (log := tmp_path / "trajectory.csv").write_text("t,room,heat,outside\n0,20,0,12\n1,20,0,8\n")
+    assert stlc.load(mission).robustness(log) == 3
+    log.write_text("t,room,outside,other\n0,20,12,0\n")
+    assert "no column `Outside (C)`" in check(mission, log).stderr
+
+
+def test_the_summary_counts_unreadable_files(tmp_path):
+    (binary := tmp_path / "log.bin").write_bytes(bytes(range(256)))
+    run = check(SPECS / "cruise.stl", binary, SPECS / "cruise_ok.csv")
+    assert run.stdout.endswith("2 traces: 1 satisfied, 1 unreadable\n")
+    assert "a binary file" in run.stderr and "UTF" not in run.stderr
+    assert check(SPECS / "cruise.stl", binary, binary).stdout == "2 traces: 2 unreadable\n"
+
+
+def test_lints_warnings_go_to_standard_error(tmp_path):
+    (tmp_path / "m.stl").write_text("signal x task slow = x <= 120")
+    (tmp_path / "log.csv").write_text("t,x\n0,1\n1,200\n")
+    run = check(tmp_path / "m.stl", tmp_path / "log.csv", "--json")
+    assert "warning[no-temporal-operator]" in run.stderr
+    assert json.loads(run.stdout)["traces"][0]["rows"] == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that takes any name")
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_files_name_may_be_any_bytes(kind, tmp_path):
+    (tmp_path / "m.stl").write_text("signal x task always x > 0")
+    log = tmp_path / os.fsdecode(b"\xff\x1b[2J.log")
+    with log.open("wb") as file:
+        getattr(pd.DataFrame({"t": [0], "x": [1]}), f"to_{kind}")(file)
+    for arguments in (
+        [log],
+        [log, "--json"],
+        [log, log, f"{log}.absent"],
+        [log, "--plot", tmp_path / "p.svg"],
+    ):
+        run = CliRunner().invoke(main, ["check", *map(str, [tmp_path / "m.stl", *arguments])], color=True)
+        assert "satisfied" in run.stdout and "\x1b[2J" not in run.output

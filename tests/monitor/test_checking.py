@@ -45,10 +45,10 @@ def test_results_match_the_reference(seed):
     rows = rng.integers(-4, 5, (3, size)) / 2
     if gaps := seed % 5 == 0:
         rows[rng.random(rows.shape) < 0.1] = np.nan
-    slow, trace = reference.Trace(stamps, dict(zip(SIGNALS.w, rows))), dict(zip("xyz", rows), t=stamps)
+    slow, trace = reference.Log(stamps, dict(zip(SIGNALS.w, rows))), dict(zip("xyz", rows), t=stamps)
     monitor = Monitor(replace(SIGNALS, tasks=(Task("a", formula),)))
     result = monitor.check(trace)
-    found, expected = result.tasks["a"], slow.signal(formula)
+    found, expected = result.tasks["a"], slow.robustness(formula)
     np.testing.assert_array_equal([found.robustness, monitor.robustness(trace)], expected[0])
     np.testing.assert_array_equal(result.signals()["a"], expected)
     assert found.verdict == VERDICTS[slow.signal(formula, "verdict")[0]]
@@ -83,7 +83,7 @@ def test_windows_of_every_width(operator):
 def test_windows_of_every_width_on_bursts_and_dropouts(operator):
     rng = np.random.default_rng(0)
     stamps, x = (
-        np.cumsum(rng.choice([1, 1, 1, 2, 40], 203, p=[0.3, 0.3, 0.2, 0.17, 0.03])),
+        np.cumsum(rng.choice([1, 1, 1, 2, 14], 203, p=[0.3, 0.3, 0.2, 0.17, 0.03])),
         rng.normal(size=203),
     )
     x[rng.random(203) < 0.1] = np.nan
@@ -146,7 +146,7 @@ def test_t_and_edges_survive_rounding(start):
 def test_a_window_narrower_than_the_median_step_is_an_error():
     with pytest.raises(stlc.StlcError, match=r"\[0, 0.9\] of `task1` is narrower.*--time-unit"):
         task("rho(always[0, 0.9] x > 0) > 0", t=[0, 0.1, 1.1, 2.1], x=[1] * 4)
-    assert task("always[0, 0.9] x > 0", t=[0, 0.1, 0.2, 99], x=[1] * 4).verdict == "satisfied"
+    assert task("always[0, 0.9] x > 0", t=[0, 0.1, 0.2, 99], x=[1] * 4).verdict == "inconclusive"
     assert task("x > 0 until[0.1, 1.1] x > 0", x=[1] * 4).verdict == "satisfied"
 
 

@@ -65,3 +65,18 @@ def test_a_long_forecast_is_cut_at_the_horizon():
 def test_a_gap_is_refused():
     with pytest.raises(stlc.StlcError, match="`outside`: no finite value at time 3.1.*`signal outside hold`"):
         forecast([0, 3.1, 3.2, 6], [1, np.nan, 2, 2])
+
+
+def test_a_stated_unit_is_the_missions_only_if_the_rows_end_near_the_horizon():
+    assert forecast(range(6), COLD, time="t [h]") == ([0, 1, 2, 3, 4, 5], COLD)
+    for stamps in (np.arange(6) * 60, np.arange(100)):
+        with pytest.raises(stlc.StlcError, match="unit of time is `min`.*title the column just `t`"):
+            forecast(stamps, stamps, time="Time (min)")
+
+
+def test_stamps_since_1970_count_in_seconds():
+    assert forecast(1_735_000_000_000 + 1000 * np.arange(6), COLD) == ([0, 1, 2, 3, 4, 5], COLD)
+
+
+def test_the_last_of_the_rows_that_share_a_stamp_holds():
+    assert forecast([0, 3, 3, 6], [1, 2, 3, 3]) == ([0, 3], [1, 3])

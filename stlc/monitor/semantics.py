@@ -1,0 +1,80 @@
+"""What formulas mean on a log with gaps. A sample at which a formula is unknown takes no part in robustness.
+
+Whether a subformula is unknown needs no second pass. In `Ordered` an unknown is zero, between the
+false values and the true ones, so that `min` and `max` are Kleene's `and` and `or` as well.
+"""
+
+import math
+import sys
+
+from stlc.ir import semantics
+from stlc.ir.expr import ONE, ZERO, Expr, node, rewrite
+from stlc.ir.formula import And, Compare, Formula, Or, Temporal, Window, is_temporal
+
+TIE = sys.float_info.min  # stands for a robustness of zero, with the sign of its truth
+
+
+def empty(window: Window) -> Expr:
+    """A variable that is 1 where a window lies inside the log and holds no sample."""
+    return node("var", data=("empty", window))
+
+
+class Verdict(semantics.Verdict):
+    """Kleene's logic, in which `rho` of a formula that hangs on a gap is unknown too."""
+
+    def compare(self, formula: Compare) -> Expr:
+        return super().compare(_without_rho(formula))
+
+
+class Ordered(semantics.Verdict):
+    """Robustness whose sign is the truth: zero is unknown. The future past the log is left out."""
+
+    true = semantics.INF
+    false = -semantics.INF
+
+    def compare(self, formula: Compare) -> Expr:
+        value = _difference(formula) + (-TIE if formula.strict else TIE)
+        return (-ONE).below(value.apply("abs"), value, 0)
+
+    def exact(self, body: Formula) -> Expr:
+        truth = Verdict().value(body)
+        return ZERO.below(truth, self.true, truth.below(0, self.false, 0))
+
+    def unseen(self, window: Window) -> Expr | None:
+        return empty(window) if window.start > 0 else None
+
+
+class Robustness(semantics.Robustness):
+    """As `check` reports it. A task's outermost windows give the robustness of the samples that are known."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ordered = Ordered()
+
+    def operand(self, formula: Formula) -> Expr:
+        """NaN where the formula is unknown."""
+        if isinstance(formula, Compare):
+            return _difference(formula)
+        return _as_number(self.ordered.value(formula))
+
+    def _lower(self, formula: Formula) -> Expr:
+        if isinstance(formula, Temporal) or (isinstance(formula, And | Or) and is_temporal(formula)):
+            return super()._lower(formula)
+        return self.operand(formula)
+
+
+def _as_number(ordered: Expr) -> Expr:
+    size = ordered.apply("abs")
+    return size.below(TIE, math.nan, size.below(2 * TIE, 0, ordered))
+
+
+def _difference(formula: Compare) -> Expr:
+    return semantics.expand([_without_rho(formula).value])[0]
+
+
+def _without_rho(formula: Compare) -> Compare:
+    def lower(expr: Expr) -> Expr | None:
+        return _as_number(Ordered().lower(expr.data)) if expr.op == "rho" else None
+
+    left, right = rewrite([formula.left, formula.right], lower)
+    return Compare(left, formula.relation, right)
