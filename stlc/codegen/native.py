@@ -11,6 +11,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -118,18 +119,28 @@ class _Library:
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol("kernel")
         for name, address in imports.items():
             builder.import_symbol(name, address)
-        # A JIT for each library: a shared one would keep 11 kB for every library that it has ever linked.
-        jit = llvm.create_lljit_compiler(target_machine(target()))
-        tracker = builder.link(jit, "library")
+        number = next(_LIBRARY_NUMBERS)
+        jit = _jit(number // _LIBRARIES_A_JIT)
+        tracker = builder.link(jit, f"library{number}")
         self.address: int = tracker["kernel"]
         unload = weakref.finalize(self, _unload, tracker, jit)
         unload.atexit = False  # another thread may be running the code while Python exits
 
 
 def _unload(tracker: Any, jit: Any) -> None:
-    """In this order, which the garbage collector would not keep to."""
+    """The JIT is held until now, since the garbage collector might otherwise free it before its tracker."""
     tracker.close()
-    jit.close()
+
+
+# A JIT keeps 11 kB for every library that it has ever linked, and a new one takes 150 kB and 0.4 ms.
+# So each serves a batch of libraries, and goes with the last of them.
+_LIBRARIES_A_JIT = 32
+_LIBRARY_NUMBERS = count()
+
+
+@lru_cache(maxsize=1)
+def _jit(batch: int) -> Any:
+    return llvm.create_lljit_compiler(target_machine(target()))
 
 
 _LOADED: OrderedDict[tuple[Any, ...], _Library] = OrderedDict()  # the most recently used comes last
