@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,7 +20,11 @@ from stlc.ir.problem import Problem
 if TYPE_CHECKING:
     from stlc.apprentice.apprenticeship import Apprenticeship
     from stlc.control.monte_carlo import Simulation
+    from stlc.ir.forecast import Forecast
     from stlc.monitor.checking import Monitor
+    from stlc.planning.instance import Instance
+    from stlc.planning.model import Model
+    from stlc.planning.run import Warm
     from stlc.solution import Solution
     from stlc.solvers.networks.guide import GuideNetwork
     from stlc.studies.compare import Comparison
@@ -52,7 +55,6 @@ class Mission:
         self.source = self.problem.source  # with the content of the files that it reads
         beside = [Path(source.path).resolve().parent / name for name, _ in self.source.files]
         self.files = input_files(source.path, beside)  # that it was read from, and that no output may replace
-        self._compiled: dict[Hashable, Any] = {}
         self._monitor: Monitor | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -116,9 +118,9 @@ class Mission:
         from, and `warm` an earlier solution to start from. `guide` is a network from `train`, or its
         file: it guides a PI² method, which is `gpi2` unless the mission or `method` names another.
         """
-        began = time.perf_counter()
         from stlc import compiler
-        from stlc.runtime.python_plant import PythonPlant
+        from stlc.codegen.clock import compile_clock
+        from stlc.planning.run import Clock, Options
         from stlc.solution import Solution
 
         if not (isinstance(seed, Integral) and seed >= 0 and isinstance(threads or 1, Integral)):
@@ -127,36 +129,44 @@ class Mission:
             raise StlcError("`threads` and `time_limit` must be above zero")
         if plant is not None and not callable(plant):
             raise StlcError("`plant` must be a function of (t, x, u)")
-        network = None if guide is None else _guide(guide)
-        # A solve takes its compiled parts out while it runs, so that another thread makes its own.
-        values = {name: np.asarray(value, object).tolist() for name, value in (params or {}).items()}
-        key = repr(values), method, id(plant), history is None, network and network.fingerprint
-        kept: Any = self._compiled.pop(key, None) or (None, self.with_params(params), {})
-        known, problem, store = kept
-        signals = _signals(problem, data)
-        if signals is not None and not np.array_equal(signals, known):
-            store = {}  # its scales came from other signals
-        run = compiler.solve(
-            problem,
-            method=method,
-            seed=seed,
-            threads=threads or _cores(),
-            time_limit=time_limit,
-            first=first,
-            signals=signals,
-            plant=plant and store.setdefault(PythonPlant, PythonPlant(plant)),
-            history=_history(problem, history),
-            warm=_warm(problem, warm),
-            warm_states=warm and warm.states,
-            guide=network,
-            progress=progress,
-            store=store,
-        )
-        solution = Solution.of(run, began)
+        with compile_clock(getattr(progress, "compiling", None)) as compiling:
+            clock = Clock(compiling)
+            network = None if guide is None else _guide(guide)
+            instance = self.instance(params, data, history, plant, method, guided=network is not None)
+            warmth = _warm(instance.problem, warm)
+            options = Options(
+                seed, threads or _cores(), time_limit, first, warmth, network, progress=progress
+            )
+            solution = Solution.of(compiler.solve(instance, options, clock))
         solution._input_files = input_files(self.files, data, history, guide)
-        if not run.interrupted:
-            self._compiled = {key: (signals, problem, store)}
         return solution
+
+    def instance(
+        self,
+        params: Params = None,
+        data: Any = None,
+        history: Any = None,
+        plant: Callable[[float, np.ndarray, np.ndarray], Any] | None = None,
+        method: str | None = None,
+        guided: bool = False,
+    ) -> Instance:
+        """What solvers work on. It shares this mission's compiled model, unless `params` change its structure."""
+        from stlc import compiler
+        from stlc.planning.instance import Instance
+        from stlc.runtime.python_plant import PythonPlant
+
+        problem = self.with_params(params)
+        model = self._model if problem.shares_structure(self.problem) else compiler.compile_model(problem)
+        problem = compiler.choose_method(problem, method, guided)
+        return Instance(
+            model, problem, _forecast(problem, data), _history(problem, history), plant and PythonPlant(plant)
+        )
+
+    @cached_property
+    def _model(self) -> Model:
+        from stlc.compiler import compile_model
+
+        return compile_model(self.problem)
 
     def train(
         self,
@@ -179,7 +189,7 @@ class Mission:
         from stlc.solvers.networks.training import beside, train
 
         problem = self.with_params(params)
-        options = {"seed": seed, "threads": threads or _cores(), "signals": _signals(problem, data)}
+        options = {"seed": seed, "threads": threads or _cores(), "signals": _forecast(problem, data)}
         inputs = input_files(self.files, data)
         if out:
             spare_inputs([out, beside(Path(out))], inputs)
@@ -208,7 +218,7 @@ class Mission:
 
         problem = problem_for(solution, self.source, params)
         stored = stored_signals(solution, problem) if data is None else None
-        signals = _signals(problem, data) if stored is None else stored
+        signals = _forecast(problem, data) if stored is None else stored
         return Simulator(problem).run(
             solution.policy, runs, seed=seed, threads=threads or _cores(), signals=signals, ranges=ranges
         )
@@ -236,7 +246,7 @@ class Mission:
         problem = self.with_params(params)
         shared: dict[str, Any] = {"seed": seed, "time_limit": time_limit, "threads": threads or _cores()}
         solve = partial(self.solve, params=params, data=data, progress=progress, **shared)
-        comparison = compare(problem, solve, methods, runs, signals=_signals(problem, data), **shared)
+        comparison = compare(problem, solve, methods, runs, signals=_forecast(problem, data), **shared)
         return replace(comparison, input_files=input_files(self.files, data))
 
     def sweep(
@@ -250,7 +260,7 @@ class Mission:
         from stlc.studies.sweep import sweep
 
         workers = _cores() if workers is None else workers
-        signals = partial(_signals, data=data)
+        signals = partial(_forecast, data=data)
         inputs = input_files(self.files, data)
         return sweep(self.source, over or {}, signals, inputs, workers=workers, **options)
 
@@ -265,7 +275,7 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _signals(problem: Problem, data: Any) -> np.ndarray | None:
+def _forecast(problem: Problem, data: Any) -> Forecast | None:
     if not problem.signals or not problem.steps:
         return None
     if data is None:
@@ -273,7 +283,7 @@ def _signals(problem: Problem, data: Any) -> np.ndarray | None:
         raise problem.error("no-data", f"`{signal.name}` needs values", signal.span, advice)
     from stlc.traces.forecast import read_forecast
 
-    return read_forecast(problem, data).at(problem.times)
+    return read_forecast(problem, data)
 
 
 def _guide(guide: GuideNetwork | PathLike) -> GuideNetwork:
@@ -290,11 +300,13 @@ def _history(problem: Problem, history: Any) -> tuple[np.ndarray, np.ndarray] | 
     return read_history(problem, history)
 
 
-def _warm(problem: Problem, warm: Solution | None) -> np.ndarray | None:
+def _warm(problem: Problem, warm: Solution | None) -> Warm | None:
+    from stlc.planning.run import Warm
+
     if warm is None:
         return None
     if not hasattr(warm, "inputs"):
         raise StlcError("`warm` takes a `Solution`: open a saved one with `stlc.load_solution`")
     if (*warm.inputs.shape, warm.states.shape[1]) != (problem.steps + 1, len(problem.u), len(problem.x)):
         raise StlcError("`warm` is a solution of a mission with other steps, states or inputs")
-    return warm.inputs
+    return Warm(warm.states, warm.inputs)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -57,36 +56,37 @@ class Solution:
     _input_files: InputFiles = field(default=(), kw_only=True)  # which `save` and `plot` never replace
 
     @classmethod
-    def of(cls, run: Run, began: float) -> Solution:
+    def of(cls, run: Run) -> Solution:
         from stlc.control.tracking import policy_for
 
-        problem, plan, solving = run.problem, run.best, run.seconds
+        problem, results, plan = run.problem, run.results, run.results.best
         assert plan is not None
         result = {
             "format": FORMAT,
-            "status": "infeasible" if run.proof and not plan.holds else plan.status,
+            "status": run.status,
             "robustness": plan.robustness,
             "margin": problem.margin,
             "cost": plan.cost,
             "tasks": plan.tasks,
             "margins": plan.margins,
             "unmet": plan.unmet,
-            "reasons": [] if plan.confirmed else _reasons(run),
-            "checked": "fine grid" if run.confirmer.between_samples else "samples",
-            "interrupted": run.interrupted,
-            "notes": run.notes,
+            "reasons": _reasons(run),
+            "checked": "continuous" if run.instance.between_samples else "samples",
+            "unbounded": _unbounded(run),
+            "interrupted": results.interrupted,
+            "notes": results.notes,
             "method": problem.settings.method,
-            "seed": run.seed,
-            "rollouts": run.rollouts,
-            **run.statistics,
+            "seed": run.options.seed,
+            "rollouts": results.rollouts,
+            **results.statistics,
             **identity(problem),
         }
-        trajectory = problem.trajectory(plan.states, plan.inputs, run.signal_rows)
-        total, first = time.perf_counter() - began, run.first_satisfying
-        seconds = {"compile": total - solving, "solve": solving, "first_satisfying": first, "total": total}
-        result |= {"seconds": seconds, "files": {}}
-        parts = trajectory, plan.states, plan.inputs, np.array(run.curve, float), run.funnels
-        return cls(result, problem.source, *parts, partial(policy_for, run, plan, run.law))
+        trajectory = problem.trajectory(plan.states, plan.inputs, run.instance.signals)
+        solving, compiling = run.clock.seconds, run.clock.compiling.seconds
+        seconds = {"compile": compiling, "solve": solving, "first_satisfying": results.first_satisfying}
+        result |= {"seconds": seconds | {"total": solving + compiling}, "files": {}}
+        parts = trajectory, plan.states, plan.inputs, np.array(results.curve, float), results.funnels
+        return cls(result, problem.source, *parts, partial(policy_for, run, plan, results.law))
 
     def __repr__(self) -> str:
         return f"<Solution {self.status}, cost {self.cost}, robustness {self.robustness}>"
@@ -281,15 +281,29 @@ def _cell(value: float | str) -> str:
 
 
 def _reasons(run: Run) -> list[str]:
-    reasons = [run.proof] if run.proof else []
+    results, plan = run.results, run.results.best
+    assert plan is not None
+    if plan.confirmed:
+        return results.reasons
+    reasons = [results.proof, *results.reasons] if results.proof else [*results.reasons]
     with run.interruptible():
         from stlc.planning.diagnosis import shortfalls
 
-        if not run.interrupted:  # explaining takes kernels of its own, which would have to be waited for
-            reasons += shortfalls(run)
-    if run.interrupted:
+        if not results.interrupted:  # explaining takes kernels of its own, which would have to be waited for
+            reasons += shortfalls(run.instance, plan)
+    if results.interrupted:
         reasons.append("it was interrupted before a plan was confirmed")
     return reasons
+
+
+def _unbounded(run: Run) -> list[str]:
+    """The comparisons that were only sampled between the samples."""
+    plan = run.results.best
+    if not (plan and plan.unbounded):
+        return []
+    from stlc.planning.diagnosis import text_of
+
+    return list(dict.fromkeys(text_of(run.instance, clause) for clause in plan.unbounded))
 
 
 def _versions() -> dict[str, str]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stlc.ir.expr import Expr, var, walk
+from stlc.ir.expr import Expr, node, var, walk
 from stlc.ir.fields.field import Field, Lookup
 from stlc.ir.operators import OPERATORS
 
@@ -97,6 +97,7 @@ class _Function:
         self.widened: dict[Expr, str] = {}
         self.static: set[Expr] = set()
         self.count = 0
+        self.label = "loop"  # of the basic block that the body has reached
 
     def module(self) -> str:
         step = self.layout.width if self.layout is SERIES else 1
@@ -111,7 +112,7 @@ class _Function:
             "%any = icmp slt i64 %start, %stop",
             "br i1 %any, label %loop, label %done",
             "loop:",
-            "%at = phi i64 [%start, %entry], [%next, %loop]",
+            f"%at = phi i64 [%start, %entry], [%next, %{self.label}]",
             "%i = call i64 @llvm.smin.i64(i64 %at, i64 %last)",
             *self.body,
             f"%next = add i64 %at, {step}",
@@ -136,12 +137,16 @@ class _Function:
         return self.add(self.body, f"getelementptr {unit}, ptr {base}, i64 %i")
 
     def define(self, expr: Expr) -> None:
+        if expr in self.narrow or expr in self.widened:
+            return
         if expr in self.reads:
             place = self.address(self.reads[expr], self.layout)
             self.widened[expr] = self.add(self.body, f"load {self.layout.type}, ptr {place}, align 4")
         elif expr in self.shared:
             place = self.address(self.shared[expr], SCALAR)
             self.narrow[expr] = self.add(self.body, f"load double, ptr {place}")
+        elif expr.op == "result":
+            self.repeat(expr.args[0])
         elif expr.kind == "random":
             self.widened[expr] = self.random(expr.data[1])
         elif expr.op == "const":
@@ -163,6 +168,32 @@ class _Function:
         else:
             self.widened[expr] = self.operate(expr, self.layout, [self.wide(arg) for arg in expr.args])
 
+    def repeat(self, loop: Expr) -> None:
+        """An inner loop, as `expr.repeated` builds it. It runs at least once."""
+        size = loop.data
+        count, initial, following = loop.args[0], loop.args[1 : 1 + size], loop.args[1 + size :]
+        self.define_all([count, *initial])
+        first, before = [self.wide(expr) for expr in initial], self.label
+        self.label = name = f"inner{self.count}"
+        self.body += [f"br label %{name}", f"{name}:"]
+        head = len(self.body)
+        self.widened |= {var("carried", index): f"%{name}.{index}" for index in range(size)}
+        self.define_all(following)
+        last = [self.wide(expr) for expr in following]
+        passes = self.add(self.body, f"fadd double %{name}.passes, 1.0")
+        more = self.add(self.body, f"fcmp olt double {passes}, {self.narrow[count]}")
+        self.body += [f"br i1 {more}, label %{name}, label %{name}.done", f"{name}.done:"]
+        self.label = f"{name}.done"
+        phis = [f"%{name}.passes = phi double [0.0, %{before}], [{passes}, %{name}]"]
+        for index, (start, end) in enumerate(zip(first, last)):
+            phis.append(f"%{name}.{index} = phi {self.layout.type} [{start}, %{before}], [{end}, %{name}]")
+            self.widened[node("result", (loop,), index)] = end
+        self.body[head:head] = phis
+
+    def define_all(self, roots: Iterable[Expr]) -> None:
+        for expr in walk(roots, lambda e: e.op not in OPERATORS):
+            self.define(expr)
+
     def block(self, expr: Expr) -> list[str]:
         return self.entry if expr in self.static else self.body
 
@@ -183,7 +214,7 @@ class _Function:
 
     def operate(self, expr: Expr, layout: Layout, args: list[str]) -> str:
         code, kind, integers = OPERATORS[expr.op].code, layout.type, layout.of(f"i{layout.bits}")
-        flags = "nsz contract" if layout is LANES else "nsz"  # float64 rounds as NumPy does
+        flags = "nsz contract" if layout is LANES else ""  # float64 rounds as NumPy does
         fraction, bias = (layout.repeat(f"i{layout.bits}", n) for n in _EXPONENT[layout.bits])
         add = partial(self.add, self.block(expr))
 

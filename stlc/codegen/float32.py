@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from stlc.ir import geometry, polynomials
-from stlc.ir.expr import ZERO, Expr, rebuild, substitute, var, walk
+from stlc.ir.expr import ZERO, Expr, node, rebuild, substitute, var, walk
 from stlc.ir.fields.outline import Polygon
 from stlc.ir.operators import OPERATORS
 from stlc.ir.semantics import final, prev
+from stlc.ir.shapes import Fold
 
 SMALL_POLYGON = 16  # up to so many edges, trying each on all lanes at once beats a search for each lane
 
@@ -20,7 +22,25 @@ def from_origin(roots: Iterable[Expr], states: Sequence[Expr]) -> list[Expr]:
     for state in states:
         origin = var("origin", state.data[1])
         shifted |= {read: read + origin for read in (state, prev(state), final(state))}
+    roots = list(roots)
+    for scan in [expr for expr in walk(roots) if expr.op == "fold"]:
+        initial, *rows = scan.args
+        rows = [row if row.kind == "state" else substitute([row], shifted)[0] for row in rows]
+        shifted[scan] = node("fold", (*substitute([initial], shifted), *rows), _with_origins(scan))
     return substitute(roots, shifted)
+
+
+def _with_origins(scan: Expr) -> Fold:
+    """The loop of a fold, with each member's origins added inside it."""
+    loop = scan.data
+    moving = [place for place, slot in enumerate(loop.row_slots) if slot.kind == "state"]
+    origins = {loop.row_slots[place]: var("origin", place) for place in moving}
+    (body,) = substitute([loop.body], {slot: slot + origin for slot, origin in origins.items()})
+    scalars = tuple(
+        (*own, *(var("origin", scan.args[rows[place]].data[1]) for place in moving))
+        for own, rows in zip(loop.scalars, loop.rows)
+    )
+    return replace(loop, body=body, scalar_slots=(*loop.scalar_slots, *origins.values()), scalars=scalars)
 
 
 def normals(count: int, first_stream: int = 0) -> list[Expr]:
@@ -47,8 +67,15 @@ def for_lanes(roots: Sequence[Expr], reads: Collection[Expr], shared: Collection
         return parts[expr][0] + parts[expr][1]
 
     for expr in walk(roots, lambda e: e.op not in OPERATORS):
+        if expr.op == "result":
+            (loop,) = expr.args
+            if loop not in parts:
+                parts[loop] = rebuild(loop, for_lanes(loop.args, reads, shared)), ZERO
+            parts[expr] = rebuild(expr, [whole(loop)]), ZERO
+            continue
         if expr.op not in OPERATORS:
-            parts[expr] = (expr, ZERO) if expr in reads or expr.kind == "random" else (ZERO, expr)
+            by_lane = expr in reads or expr.kind in ("random", "carried")
+            parts[expr] = (expr, ZERO) if by_lane else (ZERO, expr)
             if expr in shared:
                 timed.add(expr)
             continue
@@ -63,8 +90,8 @@ def for_lanes(roots: Sequence[Expr], reads: Collection[Expr], shared: Collection
         elif scales or (expr.op == "mul" and varying[0] is ZERO):
             scaled, factor = expr.args if scales else expr.args[::-1]
             by = whole(factor) if expr.op == "mul" else 1 / whole(factor)
-            by_lane, rest = (whole(scaled), ZERO) if expr in timed else parts[scaled]
-            parts[expr] = by_lane * by, rest * by
+            own, rest = (whole(scaled), ZERO) if expr in timed else parts[scaled]
+            parts[expr] = own * by, rest * by
         else:
             args, fast = [whole(arg) for arg in expr.args], OPERATORS[expr.op].fast
             parts[expr] = fast(*args) if fast else rebuild(expr, args), ZERO

@@ -39,6 +39,11 @@ def compiled(function: Callable[..., Any], **options: Any) -> Any:
     return dispatcher
 
 
+def loop(function: Callable[..., Any]) -> Any:
+    """As `compiled`, for a function that allocates nothing. With no reference counting, it is quicker to call."""
+    return compiled(function, _nrt=False)
+
+
 def _interruptible_between_passes(compile_loop: Callable[[Any], Any], signature: Any) -> Any:
     """Elsewhere numba would swallow a `KeyboardInterrupt`, or be left half set up by it."""
     with uninterrupted() as checkpoint, event.install_listener("numba:run_pass", _BeforeEachPass(checkpoint)):
@@ -74,7 +79,7 @@ event.register("numba:compiler_lock", _OnTheCompileClock())
 # Helpers that only compiled code calls. They allocate nothing, so they skip reference counting.
 _helper = partial(numba.njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
 inner: Any = _helper()
-inlined: Any = _helper(forceinline=True)
+inlined: Any = _helper(forceinline=True)  # for hot calls: passing a tuple of arrays costs some 100 ns
 
 
 class Vector(types.Type):

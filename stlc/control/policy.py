@@ -15,7 +15,7 @@ from stlc.ir.fields import stored
 from stlc.ir.operators import OPERATORS
 from stlc.ir.problem import Problem
 from stlc.ir.saturation import retreat, saturated
-from stlc.ir.system import constants, discretise
+from stlc.ir.system import constants
 from stlc.planning.plan import Law
 
 

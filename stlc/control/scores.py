@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from stlc.ir.calculus import slopes
+from stlc.ir.calculus import derivatives
 from stlc.ir.expr import ZERO, Expr, kinds, rewrite, total, var
 from stlc.ir.formula import Always, Compare, Formula, Window, transform
 from stlc.ir.limits import tolerant
@@ -45,7 +45,9 @@ def _forgiving(part: Formula) -> Formula:
             return ZERO
         return var("origin", expr.data[1]) if expr.kind == "state" else None
 
-    moving = {leaf: slope for leaf, slope in slopes(part.left).items() if kinds(leaf) & {"state", "input"}}
+    moving = {
+        leaf: slope for leaf, slope in derivatives(part.left).items() if kinds(leaf) & {"state", "input"}
+    }
     offsets = [leaf - start for leaf, start in zip(moving, rewrite(moving, at_start))]
     slack = total((slope * offset).apply("abs") for slope, offset in zip(moving.values(), offsets))
     return replace(part, right=part.right - SINGLE * slack.below(1e30, slack, 0))

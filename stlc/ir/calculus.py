@@ -6,7 +6,7 @@ from stlc.ir.expr import ONE, ZERO, Expr, lift, walk
 from stlc.ir.operators import OPERATORS
 
 
-def slopes(output: Expr) -> dict[Expr, Expr]:
+def derivatives(output: Expr) -> dict[Expr, Expr]:
     """The derivative by each leaf that the output depends on, in reverse mode.
 
     A leaf is a variable, or an operator that is not pointwise, such as `prev`.
@@ -27,7 +27,7 @@ def slopes(output: Expr) -> dict[Expr, Expr]:
 
 
 def _chain(adjoint: Expr, partial: Expr) -> Expr:
-    """The product, except that a branch not taken gives zero even where its own slope is NaN."""
+    """The product, except that a branch not taken gives zero even where its own derivative is NaN."""
     if adjoint.op == "select" and ZERO in adjoint.args[2:]:
         left, right, then, otherwise = adjoint.args
         return left.below(right, *(arm if arm is ZERO else _chain(arm, partial) for arm in (then, otherwise)))
@@ -35,7 +35,7 @@ def _chain(adjoint: Expr, partial: Expr) -> Expr:
 
 
 def gradient(output: Expr, leaves: Sequence[Expr]) -> list[Expr]:
-    found = slopes(output)
+    found = derivatives(output)
     return [found.get(leaf, ZERO) for leaf in leaves]
 
 

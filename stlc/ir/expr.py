@@ -39,10 +39,11 @@ class Expr:
         return apply("add", other, self)
 
     def __sub__(self, other: Operand) -> Expr:
-        return apply("sub", self, other)
+        # A mission's own `0 - x` goes through `apply`, and stays: at x = 0 it is 0, where -x is -0.
+        return -lift(other) if self is ZERO else apply("sub", self, other)
 
     def __rsub__(self, other: float) -> Expr:
-        return apply("sub", other, self)
+        return lift(other) - self
 
     def __mul__(self, other: Operand) -> Expr:
         return apply("mul", self, other)
@@ -142,8 +143,6 @@ def _simplified(op: str, a: Expr, b: Expr = ZERO, *rest: Expr) -> Expr | None:
             return a
         case "add" | "sub" if b.op == "neg":
             return apply("sub" if op == "add" else "add", a, b.args[0])
-        case "sub" if a is ZERO:
-            return -b
         case "mul" if b is ZERO:
             return ZERO
         case "mul" | "div" if b is ONE:
@@ -183,6 +182,12 @@ def total(terms: Iterable[Operand]) -> Expr:
 
 def dot(left: Iterable[Operand], right: Iterable[Operand]) -> Expr:
     return total(apply("mul", a, b) for a, b in zip(left, right))
+
+
+def repeated(count: Expr, initial: Sequence[Expr], following: Sequence[Expr]) -> list[Expr]:
+    """Where a loop of `count` passes ends. `following` reads its values so far as `var("carried", i)`."""
+    loop = node("loop", (count, *initial, *following), len(initial))
+    return [node("result", (loop,), index) for index in range(len(initial))]
 
 
 def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> list[Expr]:

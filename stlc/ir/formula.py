@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 from stlc.errors import Span
 from stlc.ir.expr import ZERO, Expr, const
@@ -207,8 +208,13 @@ def conjuncts(formula: Formula) -> list[Formula]:
     return list(found)
 
 
+_NORMAL_FORMS: WeakKeyDictionary[Formula, Formula] = WeakKeyDictionary()
+
+
 def normal_form(root: Formula) -> Formula:
-    """The same formula with no `Not`, `Implies` or `Named`: negations move into the comparisons."""
+    """Negation normal form: no `Not`, `Implies` or `Named`. Negations move into the comparisons."""
+    if root in _NORMAL_FORMS:
+        return _NORMAL_FORMS[root]
 
     @cache
     def push(formula: Formula, positive: bool) -> Formula:
@@ -220,15 +226,21 @@ def normal_form(root: Formula) -> Formula:
             case Implies(left, right):
                 return (Or if positive else And)((push(left, not positive), push(right, positive)))
         parts = tuple([push(child, positive) for child in children(formula)])
+        if positive and parts == children(formula):
+            return formula
         return with_children(formula if positive else _dual(formula), parts)
 
-    return push(root, True)
+    result = push(root, True)
+    if result is not root:  # an entry that held its own key would never be freed
+        _NORMAL_FORMS[root] = result
+    return result
 
 
 def _dual(formula: Formula) -> Formula:
     match formula:
         case Compare():
-            return replace(formula, relation=_OPPOSITE[formula.relation], text=f"not ({formula.text})")
+            opposite = _OPPOSITE[formula.relation]
+            return Compare(formula.left, opposite, formula.right, f"not ({formula.text})", formula.span)
         case Previous(body, initially):
             return Previous(body, not initially)
         case Exact():

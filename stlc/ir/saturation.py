@@ -2,10 +2,11 @@
 
 from collections import Counter
 
-from stlc.ir.calculus import slopes
+from stlc.ir.calculus import derivatives
+from stlc.ir.corners import smooth_parts
 from stlc.ir.expr import ONE, ZERO, Expr, const, is_sum_of_squares, kinds, substitute, total, walk, without
 from stlc.ir.formula import Compare, Formula, Or, conjuncts
-from stlc.ir.limits import STATIC, smooth_parts
+from stlc.ir.limits import STATIC
 from stlc.ir.operators import TINY
 from stlc.ir.problem import Problem
 from stlc.ir.semantics import FIRST, INF
@@ -34,7 +35,7 @@ def saturated(problem: Problem, thorough: bool = False) -> list[Expr]:
         small, large = (part.left, part.right) if part.relation[0] == "<" else (part.right, part.left)
         if is_sum_of_squares(small):  # on the norm, one step lands on the edge
             small, large = small.apply("sqrt"), large.apply("sqrt")
-        if slope := {leaf: value for leaf, value in slopes(large - small).items() if leaf in current}:
+        if slope := {leaf: value for leaf, value in derivatives(large - small).items() if leaf in current}:
             flat = len(slope) == 1 and "input" not in kinds(*slope.values())
             plain = flat and kinds(part.value) <= {"input", "param"}
             (bounds if plain else edges).append((large - small, slope, part.relation))
@@ -99,7 +100,7 @@ def retreat(problem: Problem, inputs: list[Expr], anchor: list[Expr]) -> list[Ex
     for part in _parts(problem):
         if not isinstance(part, Compare) or not kinds(part.value) <= {"input", "param"}:
             continue
-        if len(slopes(part.value).keys() & problem.u) > 1:
+        if len(derivatives(part.value).keys() & problem.u) > 1:
             slack = LEEWAY * total(e.apply("abs") for e in (part.left, part.right, *anchor))
             ends = (dict(zip(problem.u, end)) for end in (inputs, anchor))
             room, spare = (substitute([part.value + slack], end)[0] for end in ends)

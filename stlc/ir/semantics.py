@@ -3,11 +3,12 @@
 The scans are `lowest`, `highest` and `total` of a window; `until` and `until_total`, the best
 sample of a window to reach its second argument while keeping its first; `unknown`, 1 where a
 window runs past the trace or holds no sample; `first`, 1 at the first sample; and `arrival`, the
-index of the first sample to reach zero, or else of the closest.
+index of the first sample to reach zero, or else of the closest. A `fold` is a loop over parts of
+one shape: see `shapes.py`.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
 from stlc.ir.expr import ONE, ZERO, Expr, const, node, rewrite, var
@@ -26,7 +27,9 @@ from stlc.ir.formula import (
     is_temporal,
     normal_form,
 )
+from stlc.ir.shapes import ACCUMULATED, families, fold, is_propositional
 
+MANY = 12  # parts of one shape, from which on a loop is worth its overhead
 INF = const(math.inf)
 FIRST = node("first")
 STEP, MARGIN = var("step"), var("margin")  # the mission's dt, and the margin of `time_to`
@@ -63,12 +66,12 @@ def choose(condition: Formula, then: Expr, otherwise: Expr) -> Expr:
     return ZERO.below(truth, then, truth.below(0, otherwise, math.nan))
 
 
-def expand(roots: Iterable[Expr]) -> list[Expr]:
-    """Lower `rho` and `time_to` to scans."""
+def expand(roots: Iterable[Expr], planned: "Planned | None" = None) -> list[Expr]:
+    """Lower `rho` and `time_to` to scans. `planned` is the semantics in which a `time_to` arrives."""
 
     def rule(expr: Expr) -> Expr | None:
         if expr.op == "time_to":
-            return node("arrival", (Planned().lower(expr.data) - MARGIN,)) * STEP
+            return node("arrival", ((planned or Planned()).lower(expr.data) - MARGIN,)) * STEP
         return Number().lower(expr.data) if expr.op == "rho" else None
 
     return rewrite(roots, rule)
@@ -83,7 +86,9 @@ class Robustness:
     over_window = "lowest"
     reaching = "until"
 
-    def __init__(self) -> None:
+    def __init__(self, rolled: bool = False) -> None:
+        """If `rolled`, many parts of one shape become a `fold`, which only a `Program` can compute."""
+        self._rolled = rolled
         self._values: dict[Formula, Expr] = {}
 
     def lower(self, formula: Formula) -> Expr:
@@ -121,9 +126,9 @@ class Robustness:
             case Compare():
                 return self.compare(formula)
             case And(parts):
-                return reduce(self.both, [self.value(part) for part in parts] or [self.true])
+                return self._joined(self.both, parts) if parts else self.true
             case Or(parts):
-                return reduce(self.either, [self.value(part) for part in parts] or [self.false])
+                return self._joined(self.either, parts) if parts else self.false
             case Exact(body):
                 return self.exact(body)
             case Previous(body, initially):
@@ -147,6 +152,22 @@ class Robustness:
                 unseen = self.unknown and self.either(self.unknown, scan("highest", window.from_now, free))
                 return self._also(window, kept, unseen)
         raise TypeError(f"{type(formula).__name__} is not in normal form")
+
+    def can_roll(self, formula: Formula) -> bool:
+        return True
+
+    def _joined(self, join: Callable[[Expr, Expr], Expr], parts: Sequence[Formula]) -> Expr:
+        if not self._rolled or len(parts) <= MANY:
+            return reduce(join, map(self.value, parts))
+        # The first part stays out of any loop, to give the loops a value to start from.
+        found = families(filter(is_propositional, parts[1:]))
+        many = [each for each in found if len(each.members) >= MANY and self.can_roll(each.template)]
+        looped = {member for family in many for member in family.members}
+        result = reduce(join, (self.value(part) for part in parts if part not in looped or part is parts[0]))
+        for family in many:
+            result = fold(join(ACCUMULATED, self.value(family.template)), result, family.slots, family.leaves)
+            result = node(result.op, (result.args[0], *expand(result.args[1:])), result.data)
+        return result
 
     def _also(self, window: Window, seen: Expr, unseen: Expr | None) -> Expr:
         if unseen is None or (where := self.unseen(window)) is None:

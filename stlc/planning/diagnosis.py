@@ -6,31 +6,32 @@ from dataclasses import replace
 import numpy as np
 
 from stlc.ir.expr import TIME
+from stlc.ir.formula import comparisons
+from stlc.ir.judging import JUST_UNDER
 from stlc.ir.problem import Problem, labels
 from stlc.monitor.checking import Monitor
 from stlc.monitor.results import CheckResult, TaskResult
-from stlc.planning.confirm import JUST_UNDER
-from stlc.planning.run import Run
-from stlc.runtime.stepping import FINER
+from stlc.planning.instance import Instance
+from stlc.planning.integrator import SHORTEST_SUBSTEP
+from stlc.planning.plan import Plan
+
+LONGEST_TEXT = 3  # comparisons of one clause that a message quotes
 
 
-def shortfalls(run: Run) -> Iterator[str]:
-    problem, plan = run.problem, run.best
-    assert plan is not None
+def shortfalls(instance: Instance, plan: Plan) -> Iterator[str]:
+    problem = instance.problem
     if not plan.finite:
-        broken = ~np.isfinite(np.hstack([plan.states, plan.inputs])).all(axis=1)
-        what = f"the states at t = {problem.times[broken.argmax()]:g}" if broken.any() else "the cost"
-        yield f"the best attempt gives no finite number for {what}: is there a root of a negative, or x / 0?"
+        yield _lost(instance, plan)
         return
-    run.confirm(plan.inputs)  # for its fine grid
-    for task in problem.tasks:
-        value, alone = plan.tasks[task.name], replace(problem, tasks=(task,), limits=())
+    for index, task in enumerate(problem.tasks):
+        value = plan.tasks[task.name]
         if task.name in plan.slipped:
-            result = _check(run, alone, fine=True).tasks[task.name]
-            yield f"`{task.name}` fails between samples{_where(result)}"
+            yield f"`{task.name}` fails between samples{_slip(instance, plan, 'task', index)}"
         elif task.name in plan.unmet:
-            result = _check(run, alone).tasks[task.name]
-            if result.robustness > value + 1e-12 and value == -np.inf:
+            result = _check(instance, plan, replace(problem, tasks=(task,), limits=())).tasks[task.name]
+            if value == -np.inf and result.verdict == "violated" and result.robustness > value:
+                yield f"`{task.name}` is false, whatever the plan{_where(result)}"
+            elif result.robustness > value + 1e-12 and value == -np.inf:
                 yield f"`{task.name}` needs time past the horizon, or has a comparison that is not a number"
             elif value == -JUST_UNDER and not plan.margins[task.name]:
                 yield f"`{task.name}` only ties in a strict comparison{_where(result)}"
@@ -39,25 +40,46 @@ def shortfalls(run: Run) -> Iterator[str]:
                 yield f"`{task.name}` is {short:.3g} short of its margin{_where(result)}"
     for index in plan.broken_limits:
         limit = problem.limits[index]
-        alone = replace(problem, tasks=(), limits=(limit,))
-        found = _check(run, alone).limits
-        if found and found.verdict == "satisfied" and run.confirmer.between_samples:
-            found = _check(run, alone, fine=True).limits
-        if found:
+        if any((slip.kind, slip.index) == ("limit", index) for slip in plan.slips):
+            yield f"the limit `{limit.text}` is broken between samples{_slip(instance, plan, 'limit', index)}"
+        elif found := _check(instance, plan, replace(problem, tasks=(), limits=(limit,))).limits:
             place = "" if limit.whole_plan else _where(found)
             yield f"the limit `{limit.text}` is broken by {abs(found.robustness):.3g}{place}"
-    if plan.drifting:
-        names = ", ".join(f"`{label}`" for label in plan.drifting)
-        yield f"the step {problem.dt:g} is too coarse for the dynamics of {names}: use a smaller one"
+    if plan.inaccurate:
+        names = ", ".join(f"`{label}`" for label in plan.inaccurate)
+        yield f"the dynamics of {names} could not be integrated to a ten-thousandth of their range"
     if not plan.arrives:
         yield "a `time_to` never arrives"
 
 
-def _check(run: Run, problem: Problem, fine: bool = False) -> CheckResult:
-    confirmer = run.confirmer
-    assert run.best
-    trace, samples = (confirmer.fine, FINER) if fine else (run.best.trace, 1)
-    rows = dict(zip(confirmer.system.leaves, trace[:, : samples * problem.steps + 1]))
+def text_of(instance: Instance, clause: int) -> str:
+    """The comparisons that a clause came from, as the user wrote them."""
+    texts = list(
+        dict.fromkeys(part.text for part in comparisons(instance.model.requirements.sources[clause]))
+    )
+    return " or ".join(texts[:LONGEST_TEXT]) + (" or …" if len(texts) > LONGEST_TEXT else "")
+
+
+def _lost(instance: Instance, plan: Plan) -> str:
+    broken = ~np.isfinite(np.hstack([plan.states, plan.inputs])).all(axis=1)
+    what = f"the states at t = {instance.problem.times[broken.argmax()]:g}" if broken.any() else "the cost"
+    causes = "is there a root of a negative, or x / 0?"
+    if broken.any() and not instance.model.system.is_exact:
+        causes += (
+            f" Or does a step need over {round(1 / SHORTEST_SUBSTEP):,} substeps, as where a state blows up?"
+        )
+    return f"the best attempt gives no finite number for {what}: {causes}"
+
+
+def _slip(instance: Instance, plan: Plan, kind: str, index: int) -> str:
+    slip = min(
+        (slip for slip in plan.slips if (slip.kind, slip.index) == (kind, index)), key=lambda slip: slip.time
+    )
+    return f", at t = {slip.time:.6g}, where `{text_of(instance, slip.clause)}` decides"
+
+
+def _check(instance: Instance, plan: Plan, problem: Problem) -> CheckResult:
+    rows = dict(zip(instance.model.system.leaves, plan.trace))
     names = "t", *labels([*problem.states, *problem.inputs, *problem.signals])
     columns = dict(zip(names, map(rows.get, [TIME, *problem.x, *problem.u, *problem.w])))
     plain = tuple(replace(signal, column=None, type="number") for signal in problem.signals)

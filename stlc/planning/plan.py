@@ -23,6 +23,17 @@ class Law:
         return variables("table", len(self.table))
 
 
+@dataclass(frozen=True)
+class Slip:
+    """A task or a limit that holds at the samples, and fails between them."""
+
+    kind: str
+    index: int
+    clause: int
+    time: float
+    value: float  # of the clause there, in units of its size; NaN where no one clause is to blame
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     trace: np.ndarray  # a row for each of `System.leaves`
@@ -34,7 +45,9 @@ class Plan:
     broken_limits: tuple[int, ...] = ()  # by their place in the mission
     excess: float = 0.0  # by how much they are broken at the samples, in all
     slipped: tuple[str, ...] = ()  # the tasks that fail between samples
-    drifting: tuple[str, ...] = ()  # the states for which the step is too coarse
+    slips: tuple[Slip, ...] = ()
+    inaccurate: tuple[str, ...] = ()  # the states that could not be integrated accurately
+    unbounded: tuple[int, ...] = ()  # the clauses that could not be bounded between samples
     arrives: bool = True  # every `time_to` does
     finite: bool = True
 
@@ -50,7 +63,7 @@ class Plan:
     @property
     def holds(self) -> bool:
         """Whether all but the margins is in order."""
-        sound = self.finite and not (self.broken_limits or self.slipped or self.drifting)
+        sound = self.finite and not (self.broken_limits or self.slipped or self.inaccurate)
         return sound and self.robustness >= 0
 
     @property
@@ -71,5 +84,5 @@ class Plan:
         """Lower is better: a confirmed plan by its cost, an attempt by how much it leaves unmet."""
         shortfall = sum(min(max(self.margins[name] - value, 0), 1e30) for name, value in self.tasks.items())
         faults = not self.confirmed, not self.finite, bool(self.broken_limits), not self.holds
-        amounts = len(self.unmet), self.excess, shortfall, len(self.drifting)
+        amounts = len(self.unmet), self.excess, shortfall, len(self.inaccurate)
         return *faults, *amounts, not self.arrives, self.objective

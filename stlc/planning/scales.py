@@ -1,219 +1,366 @@
-"""How large a mission's states, inputs and comparisons are, from a few rollouts and the edges."""
+"""How large a mission's variables and comparisons are, so that no method depends on its units.
 
-from collections.abc import Sequence
+1. An input's size is half its range, or else what it takes to move a comparison across zero.
+2. A few random rollouts show how far each state can go: its reach.
+3. The nearest edge of each comparison marks out the region that the mission speaks of.
+4. A comparison's size is how much it changes when its variables change by their sizes.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from stlc.ir.calculus import slopes
-from stlc.ir.expr import TIME, ZERO, Expr, kinds, rewrite, without
-from stlc.ir.semantics import STEP
-from stlc.ir.system import POINTWISE, constants
-from stlc.planning.demands import AHEAD, DECISIVE, STEADY, Demand, atoms, demands, scalars_of
-from stlc.planning.linear import jacobians
-from stlc.planning.run import Run
+from stlc.codegen.native import addresses
+from stlc.ir.clauses import number_of
+from stlc.ir.formula import comparisons
+from stlc.planning.integrator import Integrator
+from stlc.planning.model import Model
+from stlc.runtime import clause_values
+from stlc.runtime.clause_values import AHEAD, HELD_FACE
+from stlc.runtime.step_kernels import TOLERANCE
+from stlc.runtime.stepping import ADAPTIVE, LOG_HEADER, SIZE, STATES, SWITCHES
 
-PROBES = 12  # random rollouts
-LEAP, EARLY = 3.0, 6  # after a few steps, no sane state triples its travel in one
+PROBES, KNOTS = 5, 3  # random rollouts, and the pieces of each one's inputs
+PROBE_ERROR = 1e-3  # the tolerance of their integration
+SEARCH_ERROR = 2e-5  # the same for counting substeps
+LEAP, EARLY = 3.0, 6  # after this many steps, no sane state multiplies its travel by so much in one
 UNSTABLE = 4.0  # an unstable mode is followed until it has grown by e to this power
-CLOUD = 32  # points at which expressions are sized
+CLOUD = 8  # points at which comparisons are sized
+PUSHES = 10.0 ** np.arange(-12, 13, 3)  # inputs that are tried against the limits
+MOST_PARTS = 8
 
 
-def scales_of(run: Run) -> "Scales":
-    return run.compiled(Scales, lambda: Scales(run))
-
-
+@dataclass(frozen=True, eq=False)
 class Scales:
-    """`sizes` holds those of the `states`, then of the `inputs`."""
+    """Arrays have an entry for each column of a path."""
 
-    @np.errstate(all="ignore")  # rollouts may diverge
-    def __init__(self, run: Run) -> None:
-        self.system, self._stepper, problem = run.confirmer.system, run.confirmer.stepper, run.problem
-        self.demands, self._known, count = demands(problem), run.known.copy(), self._stepper.states
-        self._known[:count, 0] = self.system.initial  # a history must not change the scales
-        self.scalars = constants(problem) | scalars_of(problem) | {AHEAD: 1.0}
-        self._rng, self._cloud = np.random.default_rng(0), self._known[:, :1].copy()
-        self.sizes = np.ones(count + len(problem.u))
-        self.states, self.inputs = self.sizes[:count], self.sizes[count:]
-        values = self._pointwise(atoms(self.demands))
-        self._size_inputs(values)
-        self._size_states(values)
+    sizes: np.ndarray
+    middle: np.ndarray  # of the region that the comparisons speak of, and of each input's range
+    trim: np.ndarray  # the start, with the inputs that best hold it still, such as a hover's thrust
+    jacobian: np.ndarray  # of the first step there, as `stepping.linearise` gives it
+    low: np.ndarray  # the inputs' plain bounds, which may be infinite
+    high: np.ndarray
+    weights: np.ndarray  # by face: one over its size
+    cost: float
+    substeps: int  # that a step needs to be stable and roughly right
 
-        tasks = atoms([demand for demand in self.demands if demand.kind == "task"])
-        tasks = [value for value in tasks if DECISIVE not in value.args]
-        self.cost = float(np.median(self.of([problem.cost] if problem.cost else tasks or [ZERO])))
-        read = {leaf for value in self._pointwise(tasks) for leaf in slopes(value)}
-        self.tasked = np.array([state in read for state in problem.x])
+    @property
+    def parts(self) -> int:
+        """Into how many segments to cut a step, so that a parabola follows each."""
+        return min(self.substeps, MOST_PARTS)
 
-    def _size_inputs(self, values: Sequence[Expr]) -> None:
+
+class _Faces:
+    """Every face of every clause at each of some points, laid out once for a model."""
+
+    def __init__(self, model: Model, points: int) -> None:
+        table, requirements = model.clauses, model.requirements
+        self.clauses = np.repeat(np.arange(table.count), table.face_counts)
+        self._table, self._points = table, points
+        # Node 0 is the first sample, at which `prev` is the value now, so the points start at 1.
+        self._items = table.items(np.tile(self.clauses, points), np.arange(1, points + 1).repeat(table.faces))
+        self._items.rows[:, HELD_FACE] = np.tile(
+            np.arange(table.faces) - table.first_faces[self.clauses], points
+        )
+        self._items.rows[:, AHEAD] = 1
+        item, column, place = table.gradient_entries(self._items)
+        steered = column != model.time_column
+        self._places = place[steered].reshape(points, -1)
+        self.face, self.column = (each[steered][: self._places.shape[1]] for each in (item, column))
+
+        def mask(numbers: tuple[int, ...] | list[int]) -> np.ndarray:
+            return np.isin(self.clauses, numbers)
+
+        self.running, self.terminal = mask(requirements.running), mask(requirements.terminal)
+        self.integrands = table.first_faces[list(requirements.integrands)]
+        self.is_cost = self.running | self.terminal | mask(requirements.integrands)
+        tasks = [number for each in requirements.invariants if each.kind == "task" for number in each.clauses]
+        trees = [each.tree for each in requirements.trees if each.kind == "task"]
+        self.of_tasks = (
+            mask(tasks + [number_of(leaf) for leaf in comparisons(*trees)]) & ~table.is_decided[self.clauses]
+        )
+        self.timed = mask(
+            [n for n, clause in enumerate(requirements.clauses) if "arrival" in _kinds(clause.leaves)]
+        )
+        self.on_states = (self.column < model.state_count) & ~self.is_cost[self.face]
+        rng = np.random.default_rng(0)
+        self.offsets = rng.uniform(-1, 1, (points, len(model.columns)))
+        self.knots = rng.uniform(-1, 1, (PROBES, KNOTS, len(model.problem.u)))
+
+    def at(self, points: np.ndarray, scalars: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each face's value, and each partial derivative, at all rows of `points` but the first."""
+        items = self._table.with_memory(self._items.rows, self._items.shares, len(self._items.records))
+        clause_values.evaluate(self._table.table(scalars), items, points)
+        return items.values.reshape(self._points, -1), items.records[self._places]
+
+    def summed(self, by_entry: np.ndarray) -> np.ndarray:
+        return np.bincount(self.face, by_entry, len(self.clauses))
+
+
+def _kinds(leaves: tuple) -> set[str | None]:
+    return {leaf.kind for leaf in leaves}
+
+
+@np.errstate(all="ignore")  # rollouts may diverge
+def derive_scales(model: Model, integrator: Integrator, blank: np.ndarray) -> Scales:
+    """`blank` is a path with the start, the time and the signals."""
+    return _Derivation(model, integrator, blank).scales()
+
+
+class _Derivation:
+    def __init__(self, model: Model, integrator: Integrator, blank: np.ndarray) -> None:
+        self.model, self.integrator, self.blank = model, integrator, blank
+        self.states, self.inputs = slice(model.state_count), model.input_columns
+        self.first, self.steps = integrator.stepper.first, integrator.steps
+        self.scalars, self.sizes = integrator.scalars, np.ones(len(model.columns))
+        self.start = blank[0].copy()
+        self.sizes[self.states] = np.maximum(np.abs(self.start[self.states]), 1e-3)
+        self.scalars[model.places("floor", len(self.sizes))] = 1e-6 * self.sizes
+        self.scalars[model.scalars[TOLERANCE]] = PROBE_ERROR
+        integrator.refresh()
+
+    def scales(self) -> Scales:
+        inputs, states, sizes = self.inputs, self.states, self.sizes
         low, high = self._input_bounds()
-        rest, bounded = np.clip(0, low, high), high - low < np.inf
-        self._cloud[self._stepper.input_rows, 0] = rest
-        for j, width in enumerate(high - low):
-            self.inputs[j] = (width / 2 or 1.0) if bounded[j] else self._useful_size(j, rest, values)
-        self.trim = np.clip(self._trim(rest, self._reach(rest)), low, high)
-        self.input_middles = (np.where(bounded, low, self.trim) + np.where(bounded, high, self.trim)) / 2
+        bounded = high - low < np.inf
+        self.start[inputs] = np.minimum(np.maximum(low, 0), high)
+        sizes[inputs] = np.where(bounded & (high > low), (high - low) / 2, 1.0)
+        if not bounded.all():
+            self._size_free_inputs(~bounded)
 
-    def _size_states(self, values: Sequence[Expr]) -> None:
-        reach = self._reach(self.trim)
-        near, far = self._extent(values, reach)
-        self.states[:] = np.where(far > near, np.maximum((far - near) / 2, reach * 1e-3), reach)
-        self.middle = self.system.initial + (near + far) / 2  # of the region that the comparisons speak of
-        self._scatter()
-        self._share_sizes(values, reach)
-        self._match_rates(reach, far > near)
-        self._scatter()
+        jacobian = self._jacobian()
+        reach, substeps = self._reach(jacobian)
+        if self._trim(jacobian, reach, low, high):
+            jacobian = self._jacobian()
+            reach, substeps = self._reach(jacobian)
+        near, far = self._extent(reach)
+        sizes[states] = np.where(far > near, np.maximum((far - near) / 2, reach * 1e-3), reach)
+        middle = self.start.copy()
+        middle[states] += (near + far) / 2
 
-    def _scatter(self) -> None:
-        self._cloud = self._known[:, np.linspace(0, self._stepper.steps, CLOUD).astype(int)]
-        offsets = self.sizes[:, None] * self._rng.uniform(-1, 1, (len(self.sizes), CLOUD))
-        self._cloud[: len(self.sizes)] = np.concatenate([self.middle, self.trim])[:, None] + offsets
-
-    def of(self, values: Sequence[Expr]) -> np.ndarray:
-        """How much each expression varies over the region of interest."""
-        with np.errstate(all="ignore"):
-            sizes = np.array([_typical(np.abs(row - _typical(row))) for row in self._on_cloud(values)])
-        sizes[[DECISIVE in value.args for value in values]] = 0
-        return np.where(sizes > 0, 2 * sizes, 1.0)
-
-    def at(self, values: Sequence[Expr], rows: Sequence[int], points: np.ndarray) -> np.ndarray:
-        """Expressions with some states set to each column of `points`, and all else as at the start."""
-        cloud = self._known[:, :1].repeat(points.shape[1], axis=1)
-        cloud[rows] = points
-        return self._on_cloud(values, cloud)
-
-    def _pointwise(self, values: Sequence[Expr]) -> list[Expr]:
-        """With whole-plan operators as if their argument were constant, which keeps the right size."""
-        problem = self.system.problem
-
-        def rule(expr: Expr) -> Expr | None:
-            if expr.op == "time_to":
-                return TIME
-            if expr.op == "rho":
-                return self._pointwise(atoms([Demand(expr.data, "task")])[:1] or [ZERO])[0]
-            if expr.op in ("integral", "final"):
-                return expr.args[0] * (problem.steps if expr.op == "integral" else 1)
-            return None
-
-        return without("prev", self.system.causal(rewrite(values, rule)))
-
-    def _on_cloud(self, values: Sequence[Expr], cloud: np.ndarray | None = None) -> np.ndarray:
-        cloud = self._cloud if cloud is None else cloud
-        return self.system.on_trace(self._pointwise(values), cloud, self.scalars)
+        faces = self.model.derived(_Faces, CLOUD)
+        self._share_sizes(faces, self._on_cloud(faces, middle)[1], reach)
+        self._match_rates(jacobian, reach, far > near)
+        weights, cost = self._size_faces(faces, *self._on_cloud(faces, middle))
+        middle[inputs] = np.where(bounded, (low + high) / 2, middle[inputs])
+        return Scales(sizes, middle, self.start, jacobian, low, high, weights, cost, substeps)
 
     def _input_bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        inputs = len(self.inputs)
-        pushed = np.repeat(self._known[:, :1], 2 * inputs, axis=1)
-        low, high = np.full(inputs, -np.inf), np.full(inputs, np.inf)
-        for size in 10.0 ** np.arange(12, -13, -3):  # the smallest push that saturates rounds least
-            pushed[self._stepper.input_rows] = size * np.hstack([-np.eye(inputs), np.eye(inputs)])
-            applied = self._on_cloud(self.system.saturated, pushed)
-            down, up = np.diag(applied[:, :inputs]), np.diag(applied[:, inputs:])
-            low, high = np.where(down > -size / 2, down, low), np.where(up < size / 2, up, high)
-        return np.minimum(low, high), high
+        """Each input is pushed both ways, ever harder. The least push that saturates it rounds least."""
+        pushes = self.model.derived(_pushes)
+        count = len(pushes)
+        rows = np.repeat(self.start[:, None], pushes.shape[1], axis=1)
+        rows[self.inputs] = pushes
+        self.model.saturation(addresses(rows), self.scalars, 0, pushes.shape[1])
+        own = np.arange(count)
+        reached = rows[self.inputs].reshape(count, count, 2, -1)[own, own] * [[-1], [1]]
+        saturated = reached < PUSHES / 2
+        least = np.take_along_axis(reached, saturated.argmax(axis=2)[..., None], 2)[..., 0]
+        down, up = np.where(saturated[..., -1], least, np.inf).T
+        return np.minimum(-down, up), up
 
-    def _roll(self, inputs: np.ndarray) -> np.ndarray:
-        trace, stepper = self._known.copy(), self._stepper
-        trace[stepper.input_rows, : stepper.steps] = inputs
-        stepper.roll(trace)
-        return trace[:, : stepper.steps + 1]
+    def _roll(self, inputs: np.ndarray, stop: int | None = None) -> np.ndarray:
+        path = self.blank.copy()
+        path[self.first[:-1], self.inputs] = inputs
+        self.integrator.roll(path, 0, stop, saturate=True)
+        return path
 
-    def _useful_size(self, index: int, rest: np.ndarray, values: Sequence[Expr]) -> float:
-        """For an input with no bounds: the size that moves a comparison by its distance from zero."""
-        push, picks = np.eye(len(rest))[:, [index]], np.linspace(0, self._stepper.steps, 9).astype(int)
-        sizes = 10.0 ** np.arange(-12, 12, 0.5)
-        traces = [self._roll(rest[:, None] + size * push)[:, picks] for size in (0, *sizes)]
-        found = self._on_cloud(values, np.hstack(traces)).reshape(len(values), len(traces), len(picks))
-        change = np.nan_to_num(np.abs(found[:, 1:] - found[:, :1]), nan=np.inf).max(axis=2)
-        moved = change > np.abs(found[:, 0]).max(axis=1)[:, None]
-        moved &= ~moved[:, :1]
-        failing = found[:, 0].min(axis=1) < 0
-        for rows in (moved[failing], moved):
-            if rows.any():
-                return 3 * float(np.median(sizes[rows.argmax(axis=1)[rows.any(axis=1)]]))
-        return 1.0
+    def _size_free_inputs(self, free: np.ndarray) -> None:
+        """The size that moves a comparison by its distance from zero. A team's agents are pushed at once."""
+        faces, stepper = self.model.derived(_Faces, CLOUD), self.integrator.stepper
+        picks = self.first[np.linspace(0, self.steps, CLOUD + 1).astype(int)]
+        rest, kept = self.start[self.inputs], ~faces.is_cost
+        resting = faces.at(self._roll(rest)[picks], self.scalars)[0][:, kept]
+        distance, failing = np.abs(resting).max(axis=0), resting.min(axis=0) < 0
+        trials = 10.0 ** np.arange(-12, 12, 0.5)
+        for place in range(stepper.members.shape[1]):
+            is_input = (stepper.blocks[:, STATES] <= place) & (place < stepper.blocks[:, SIZE])
+            push = np.zeros(len(free))
+            push[stepper.members[is_input, place] - self.inputs.start] = 1
+            push *= free
+            if not push.any():
+                continue
+            first_moved = np.full(len(distance), np.nan)
+            for trial in trials:
+                values = faces.at(self._roll(rest + trial * push)[picks], self.scalars)[0][:, kept]
+                moved = ~(np.abs(values - resting).max(axis=0) <= distance) & np.isnan(first_moved)
+                first_moved[moved] = trial
+                if not np.isfinite(values).all() and trial > trials[0]:
+                    break
+            found = first_moved > trials[0]
+            chosen = first_moved[found & failing] if (found & failing).any() else first_moved[found]
+            self.sizes[self.inputs][push > 0] = 3 * np.median(chosen) if len(chosen) else 1.0
 
-    def _reach(self, around: np.ndarray) -> np.ndarray:
-        """How far random inputs move each state."""
-        steps, count = self._stepper.steps, self._stepper.states
-        slope = self.linearised(around, np.maximum(np.abs(self.system.initial), 1e-3))[:, :count]
-        growth = np.log(max(np.abs(np.linalg.eigvals(slope)).max(), 1 + 1e-9))
-        useful = int(np.clip(UNSTABLE / growth, min(EARLY, steps), steps))
-        moves = []
-        for _ in range(PROBES):
-            knots = around[:, None] + self.inputs[:, None] * self._rng.uniform(-1, 1, (len(around), 3))
-            states = self._roll(knots[:, np.arange(steps) * 3 // steps])[:count, : useful + 1]
-            travelled = np.maximum.accumulate(np.abs(states - states[:, :1]), axis=1)
+    def _jacobian(self) -> np.ndarray:
+        """At the start, but in the second step if there is one: in the first, `prev` has no memory yet."""
+        k = min(1, self.steps - 1) if self.model.system.memories else 0
+        path = self.blank[: self.first[k + 1] + 1].copy()
+        path[self.first[k], : self.model.time_column] = self.start[: self.model.time_column]
+        jacobians = np.zeros((len(path), *self.sizes.shape, self.integrator.stepper.members.shape[1]))
+        self.integrator.linearise(path, self.sizes, jacobians, (k, k + 1), self.integrator.blocks)
+        return jacobians[-1]
+
+    def _dense(self, jacobian: np.ndarray) -> np.ndarray:
+        """Each state's next value by each column."""
+        rows, places, columns = self.model.derived(_jacobian_entries, len(self.integrator.blocks) == 1)
+        dense = np.zeros((self.model.state_count, len(self.sizes)))
+        dense[rows, columns] = jacobian[rows, places]
+        return dense
+
+    def _reach(self, jacobian: np.ndarray) -> tuple[np.ndarray, int]:
+        """How far random inputs move each state, and how many substeps they take in a step."""
+        model, steps = self.model, self.steps
+        transition = self._dense(jacobian)[:, self.states]
+        useful = steps
+        if np.abs(transition).sum(axis=1).max() > 1 + 1e-6 and not model.system.is_polynomial:
+            growth = np.log(max(np.abs(np.linalg.eigvals(transition)).max(), 1 + 1e-9))
+            useful = int(min(max(UNSTABLE / growth, EARLY), steps))
+        knots = self.start[self.inputs] + self.sizes[self.inputs] * model.derived(_Faces, CLOUD).knots
+        schedule, samples = np.arange(steps) * KNOTS // steps, self.first[: useful + 1]
+        states = np.array([self._roll(each[schedule], useful)[samples, self.states] for each in knots])
+        travelled = np.maximum.accumulate(np.abs(states - self.start[self.states]), axis=1)
+        moves = travelled[:, -1]
+        if not model.system.is_polynomial:
             # A rollout counts until it blows up: until most of its states leap at once.
             leaps = ~(travelled[:, 1:] <= LEAP * travelled[:, :-1]) & (travelled[:, :-1] != 0)
             leaps[:, :EARLY] = False
-            blown = (leaps.mean(axis=0) >= 0.5) | ~np.isfinite(travelled[:, 1:]).all(axis=0)
-            moves.append(travelled[:, blown.argmax() if blown.any() else useful])
-        reach = np.quantile(moves, 0.6, axis=0)
-        return np.where(reach > 0, np.minimum(reach, 1e12), np.maximum(np.abs(self.system.initial), 1e-6))
+            blown = (leaps.mean(axis=2) >= 0.5) | ~np.isfinite(travelled[:, 1:]).all(axis=2)
+            moves = travelled[np.arange(PROBES), np.where(blown.any(axis=1), blown.argmax(axis=1), useful)]
+        reach = np.sort(moves, axis=0)[PROBES * 3 // 5]
+        reach = np.where(
+            reach > 0, np.minimum(reach, 1e12), np.maximum(np.abs(self.start[self.states]), 1e-6)
+        )
+        return reach, self._substeps(knots.reshape(-1, knots.shape[2]), reach)
 
-    def linearised(self, inputs: np.ndarray, states: np.ndarray) -> np.ndarray:
-        trace = self._known.copy()
-        trace[self._stepper.input_rows, 0] = inputs
-        trace[self._stepper.time_row, 0] = self.scalars[STEP]  # where memories are in use
-        return jacobians(self._stepper, trace, np.concatenate([states, self.inputs]), 1)[0]
+    def _substeps(self, inputs: np.ndarray, reach: np.ndarray) -> int:
+        """As many as the first steps take under random `inputs`, with errors measured against the reach."""
+        model, integrator = self.model, self.integrator
+        if model.system.is_exact or not integrator.stepper.blocks[0, ADAPTIVE]:
+            return 1
+        self.scalars[model.places("floor", len(reach))] = 0.1 * reach
+        self.scalars[model.scalars[TOLERANCE]] = SEARCH_ERROR
+        integrator.refresh()
+        counts, inputs = [], np.resize(inputs, (self.steps, inputs.shape[1]))
+        log, path = np.zeros((2, LOG_HEADER + 7 * integrator.stepper.members.shape[1])), self._roll(inputs, 0)
+        for k in range(min(self.steps, EARLY - 1)):
+            log[0, 0] = 0
+            integrator.roll(path, k, k + 1, saturate=True, log=log)
+            counts.append(log[0, 0] / len(integrator.blocks) / ((self.first[k + 1] - self.first[k]) / 2))
+        self.scalars[model.scalars[TOLERANCE]] = PROBE_ERROR
+        integrator.refresh()
+        typical = sorted(counts)[len(counts) // 2]
+        return int(min(typical, 4) if integrator.stepper.blocks[:, SWITCHES].any() else typical)
 
-    def _trim(self, inputs: np.ndarray, reach: np.ndarray) -> np.ndarray:
-        """The inputs that best hold the start still, such as a hover's thrust."""
-        count = len(self.system.problem.x)
-        for _ in range(3):
-            trace = self._roll(inputs[:, None])
-            effect = self.linearised(inputs, reach)[:count, len(reach) :] * self.inputs
-            sizes = np.abs(effect).max(axis=1, keepdims=True)
-            steered = sizes[:, 0] > 0.03 * (sizes[:, 0] / reach[:count]).max() * reach[:count]
-            drift = np.nan_to_num(trace[:count, 1] - trace[:count, 0], posinf=0, neginf=0)
-            change = np.linalg.lstsq((effect / sizes)[steered], -(drift / sizes[:, 0])[steered], 1e-3)[0]
-            inputs = inputs + self.inputs * np.clip(change, -1, 1)
-        return inputs
+    def _trim(self, jacobian: np.ndarray, reach: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
+        """Find the inputs that best hold the start still, by Gauss-Newton steps. Returns whether they moved."""
+        count, inputs = len(self.model.problem.initial), self.inputs
+        sizes, rest = self.sizes[inputs], self.start[inputs].copy()
+        for attempt in range(3):
+            reached = self._roll(self.start[inputs], 1)[self.first[1], :count]
+            drift = np.nan_to_num(reached - self.start[:count], posinf=0, neginf=0)
+            if not drift.any():
+                break
+            effect = self._dense(self._jacobian() if attempt else jacobian)[:count, inputs] * sizes
+            largest = np.abs(effect).max(axis=1, initial=0)
+            steered = largest > 0.03 * (largest / reach[:count]).max() * reach[:count]
+            change = np.linalg.lstsq(
+                effect[steered] / largest[steered, None], -drift[steered] / largest[steered], 1e-3
+            )[0]
+            self.start[inputs] = np.clip(self.start[inputs] + sizes * np.clip(change, -1, 1), low, high)
+            if np.abs(change).max() < 0.01:
+                break
+        return bool((np.abs(self.start[inputs] - rest) > 0.05 * sizes).any())
 
-    def _extent(self, values: Sequence[Expr], reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _extent(self, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The box, around the start, that holds the nearest point of each comparison's edge."""
+        faces = self.model.derived(_Faces, 1)
+        points = np.array([self.start, self.start])
+        points[1, self.states] += reach * 1e-3  # off any corner
+        (gaps,), (partials,) = faces.at(points, self.scalars)
+        face, column = faces.face[faces.on_states], faces.column[faces.on_states]
+        along = partials[faces.on_states] * reach[column]
+        moves = -gaps[face] * along / np.bincount(face, along * along, len(gaps))[face]
+        moves = np.minimum(np.maximum(np.where(np.abs(moves) > 0, moves, 0), -2), 2) * reach[column]
         near, far = np.zeros(len(reach)), np.zeros(len(reach))
-        cloud = self._cloud[:, [0, 0]]
-        cloud[: len(reach), 1] += reach * 1e-3  # off any corner
-        for value in values:
-            slope = _by_state(value)
-            if slope and kinds(value) <= POINTWISE | STEADY:
-                gap, *direction = self._on_cloud([value, *slope.values()], cloud)[:, 1]
-                rows = list(slope)
-                along = np.array(direction) * reach[rows]
-                move = np.nan_to_num(-gap * along / (along @ along)) * reach[rows]
-                move = np.where(np.abs(move) > 0, move, 0).clip(-2 * reach[rows], 2 * reach[rows])
-                near[rows], far[rows] = np.minimum(near[rows], move), np.maximum(far[rows], move)
+        np.minimum.at(near, column, moves)
+        np.maximum.at(far, column, moves)
         return near, far
 
-    def _share_sizes(self, values: Sequence[Expr], reach: np.ndarray) -> None:
+    def _on_cloud(self, faces: _Faces, middle: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each face's mean value, and the mean size of each partial derivative, over the region."""
+        points = self.blank[np.arange(CLOUD + 1) * self.first[-1] // CLOUD]
+        columns = self.model.time_column
+        points[1:, :columns] = (middle + self.sizes * faces.offsets)[:, :columns]
+        values, partials = faces.at(points, self.scalars)
+        return _finite_mean(np.abs(values)), _finite_mean(np.abs(partials))
+
+    def _share_sizes(self, faces: _Faces, partials: np.ndarray, reach: np.ndarray) -> None:
         """States that one comparison weighs against each other get sizes to match."""
-        before = self.states.copy()
-        for value in values:
-            slope = _by_state(value)
-            if len(slope) > 1:
-                rows, found = list(slope), self._on_cloud(list(slope.values()))
-                rates = np.array([_typical(np.abs(row)) for row in found]) + 1e-300
-                matched = np.minimum(0.7 * (rates * before[rows]).max() / rates, reach[rows])
-                self.states[rows] = np.maximum(self.states[rows], matched)
+        face, column = faces.face[faces.on_states], faces.column[faces.on_states]
+        rates = partials[faces.on_states]
+        largest = np.zeros(len(faces.clauses))
+        np.maximum.at(largest, face, rates * self.sizes[column])
+        matched = np.minimum(0.7 * largest[face] / (rates + 1e-300), reach[column])
+        np.maximum.at(self.sizes, column, matched * (rates > 0))
 
-    def _match_rates(self, reach: np.ndarray, bounded: np.ndarray) -> None:
+    def _match_rates(self, jacobian: np.ndarray, reach: np.ndarray, bounded: np.ndarray) -> None:
         """A state that drives another must be large enough to move it across its range in good time."""
-        count, steps = len(self.system.problem.x), self.system.problem.steps
-        slope = self.linearised(self.trim, self.states)[:count, :count]
-        keeps = np.minimum(np.abs(np.diag(slope)), 1)[:, None]
-        effect = np.abs(slope - np.diag(np.diag(slope))) / np.maximum(1 - keeps, 4 / steps)
+        count = len(self.model.problem.initial)
+        transition = np.abs(self._dense(jacobian)[:count, :count])
+        keeps = np.minimum(transition.diagonal(), 1)[:, None]
+        np.fill_diagonal(transition, 0)
+        if not transition.any():
+            return
+        effect, sizes = transition / np.maximum(1 - keeps, 4 / self.steps), self.sizes[:count]
         for _ in range(3):
-            needed = (self.states[:count, None] / effect).min(axis=0)
-            reachable = np.minimum(needed, reach[:count]) * (needed < 2 * reach[:count])
-            grown = np.maximum(self.states[:count], reachable)
-            self.states[:count] = np.where(bounded[:count], grown, np.minimum(grown, 5 * needed))
+            needed = (sizes[:, None] / effect).min(axis=0)
+            grown = np.maximum(sizes, np.minimum(needed, reach[:count]) * (needed < 2 * reach[:count]))
+            changed = np.where(bounded[:count], grown, np.minimum(grown, 5 * needed))
+            if (changed == sizes).all():
+                break
+            sizes[:] = changed
+
+    def _size_faces(
+        self, faces: _Faces, values: np.ndarray, partials: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """Each face's weight, and the cost's size. The totals and the levels get their sizes on the way."""
+        model, sizes = self.model, self.sizes
+        first_total = len(model.system.leaves)
+        first_level = first_total + len(faces.integrands)
+        sizes[first_total:first_level] = np.where(
+            values[faces.integrands] > 0, values[faces.integrands] * self.steps, 1
+        )
+        sizes[first_level:] = 0
+        found = np.sqrt(faces.summed((partials * sizes[faces.column]) ** 2))
+        if first_level < len(sizes):
+            of_tasks = found[faces.of_tasks & (found > 0)]
+            sizes[first_level:] = np.median(of_tasks) if len(of_tasks) else 1.0
+            found[faces.terminal] = np.sqrt(faces.summed((partials * sizes[faces.column]) ** 2))[
+                faces.terminal
+            ]
+        found[faces.timed] += self.steps * model.problem.dt / 2
+        cost = 0.5 * self.steps * found[faces.running].sum() + found[faces.terminal].sum()
+        return np.where((found > 0) & ~faces.is_cost, 1 / found, 1.0), float(cost) or 1.0
 
 
-def _by_state(value: Expr) -> dict[int, Expr]:
-    return {leaf.data[1]: part for leaf, part in slopes(value).items() if leaf.kind == "state"}
+def _finite_mean(rows: np.ndarray) -> np.ndarray:
+    finite = rows < np.inf
+    return np.where(finite, rows, 0).sum(axis=0) / np.maximum(finite.sum(axis=0), 1)
 
 
-def _typical(values: np.ndarray) -> float:
-    finite = values[np.isfinite(values)]
-    return float(np.mean(finite)) if len(finite) else 0.0
+def _pushes(model: Model) -> np.ndarray:
+    """A column for each input, each direction and each of `PUSHES`, in which only that input is set."""
+    return np.kron(np.eye(len(model.problem.u)), np.concatenate([-PUSHES, PUSHES]))
+
+
+def _jacobian_entries(model: Model, whole: bool) -> tuple[np.ndarray, ...]:
+    """Each entry of the states' Jacobian: its row, its place in the row's block, and its column."""
+    dynamics = model.dynamics(whole=whole and len(model.requirements.blocks) > 1)
+    entries = [
+        (row, place, column)
+        for members, size in zip(dynamics.members.tolist(), dynamics.blocks[:, SIZE])
+        for row in members[:size]
+        if row < model.state_count
+        for place, column in enumerate(members[:size])
+    ]
+    return tuple(np.array(entries, np.int64).reshape(-1, 3).T)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from stlc.errors import Span
 from stlc.ir import formula as f
-from stlc.ir.limits import smooth_parts
+from stlc.ir.corners import smooth_parts
 from stlc.ir.problem import Problem
 
 UNTIL = re.compile(r"\b(until|since)\b")

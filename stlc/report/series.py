@@ -10,7 +10,7 @@ import numpy as np
 
 from stlc.errors import Span
 from stlc.ir import formula as f
-from stlc.ir.calculus import slopes
+from stlc.ir.calculus import derivatives
 from stlc.ir.expr import ZERO, Expr, const, substitute
 from stlc.report import charts as c
 from stlc.report.demands import Demand
@@ -66,7 +66,7 @@ class Series:
                 if not isinstance(part, f.Compare) or len(self.reads.controlled(part.value)) != 1:
                     continue
                 (leaf,) = self.reads.controlled(part.value)
-                coefficient = slopes(part.value).get(leaf, ZERO)
+                coefficient = derivatives(part.value).get(leaf, ZERO)
                 if not self.reads[coefficient]:
                     (offset,) = substitute([part.value], {leaf: 0})
                     bounds[leaf].append(_Bound(demand, -offset / coefficient, coefficient))

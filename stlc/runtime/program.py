@@ -5,6 +5,7 @@ The search, the confirmation and the monitor all evaluate formulas through this 
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -76,6 +77,12 @@ class Program:
                 used = [e for e in walk(writes, lambda e: e.op not in OPERATORS) if e.op in scans.KINDS]
                 kernel = build_on(layout, readable, shared_rows, self.scalars, rows)
                 self.steps.append(Layer(kernel, used, writes))
+        self.folds = {expr: self._fold(expr) for expr in order if expr.op == "fold"}
+
+    def _fold(self, scan: Expr) -> Any:
+        from stlc.runtime.fold_scan import FoldScan
+
+        return FoldScan(self.layout, scan, self.rows | self.stored, self.scalars)
 
     def bind(
         self, grid: Grid, rows: Rows = (), lengths: int | Sequence[int] = 1, allocate: Allocate = empty
@@ -122,6 +129,12 @@ class Binding:
             for arg in step.args:
                 _widen(needs, arg, reach)
             out, left, right = program.stored[step], places[step.args[0]], places[step.args[-1]]
+            if step.op == "fold":
+                self._jobs.append(memory := program.folds[step].job(start, stop))
+                steps.append(
+                    [scans.KERNEL, memory[0].ctypes.data, 0, 0, program.folds[step].address, 0, 0, 0, 0, 0]
+                )
+                continue
             if step.op == "blend":
                 from stlc.runtime.metric_scan import Job
 
@@ -183,6 +196,8 @@ def _timing(leaf: Expr, grid: Grid) -> np.ndarray:
 
 def _reach(scan: Expr, grid: Grid, start: int, stop: int) -> Range:
     """The samples that a scan reads."""
+    if scan.op == "fold":
+        return start, stop
     if scan.op == "prev":
         return max(start - grid.stride, 0), stop
     if scan.op == "blend" and len(scan.args) == 2:  # its `until` keeps the left side from now on

@@ -8,41 +8,36 @@ import numpy as np
 
 from stlc.codegen.native import Kernel, Signature
 from stlc.errors import StlcError
-from stlc.ir.system import System
 from stlc.runtime.rollout import Block
-from stlc.runtime.stepping import Stepper
 
 Step = Callable[[float, np.ndarray, np.ndarray], Any]
 
 
 class PythonPlant:
-    """Runs a compiled kernel for the law and the limits, then overwrites the states that it predicted.
-
-    An exception cannot cross compiled code, so it waits in `error` and the states turn NaN.
-    """
+    """An exception cannot cross compiled code, so it waits in `error` and the states turn NaN."""
 
     def __init__(self, step: Step) -> None:
         self.step = step
         self.error: BaseException | None = None
-        self._callbacks: list[Any] = []
 
-    def stepper(self, stepper: Stepper, system: System) -> Stepper:
-        model, count, rows = Signature(stepper.kernel), len(system.problem.x), len(system.leaves)
+    def step_kernel(self, states: int, inputs: int, size: int) -> Kernel:
+        """In the place of `step_kernels.step_kernel`, for one block of `size` variables in discrete time."""
 
         def kernel(table: int, scalars: int, start: int, stop: int) -> None:
-            model(table, scalars, start, stop)
-            places = (ctypes.c_int64 * len(stepper.table)).from_address(table)
-            columns = ctypes.c_double * (stop - start)
-            views = [columns.from_address(place + 8 * start) for place in places]
-            x, u = np.array(views[:count]).T, np.array(views[stepper.input_rows]).T
-            for view, values in zip(views[rows:], self._advance(views[stepper.time_row][0], x, u).T):
-                view[:] = values.tolist()
+            addresses = (ctypes.c_int64 * (size + 1 + states)).from_address(table)
+            rows = [(ctypes.c_double * stop).from_address(address) for address in addresses]
+            for row in rows[size + 1 :]:
+                row[:] = [np.nan] * stop  # what stays if the simulator raises
+            x, u = np.array(rows[:states]).T, np.array(rows[size - inputs : size]).T
+            time = ctypes.c_double.from_address(scalars).value
+            for row, values in zip(rows[size + 1 :], self._advance(time, x, u).T):
+                row[:] = values.tolist()
 
-        return stepper._replace(kernel=self._compiled(kernel).address)
+        return self._compiled(kernel)
 
     def drive(self, block: Block) -> None:
-        """Make a block roll out on this plant."""
-        model, problem = block.kernel.function, block.system.problem
+        """Make a block roll out on this plant: its own kernel gives the inputs, and this the states."""
+        model, problem = block.kernel.function, block.problem
         origin, count = np.array(problem.initial), len(problem.x)
 
         def kernel(table: int, scalars: int, start: int, stop: int) -> None:
@@ -61,8 +56,8 @@ class PythonPlant:
             except BaseException as error:
                 self.error = self.error or error
 
-        self._callbacks.append(Signature(guarded))
-        return Kernel(self._callbacks[-1], ctypes.cast(self._callbacks[-1], ctypes.c_void_p).value or 0)
+        callback = Signature(guarded)
+        return Kernel(callback, ctypes.cast(callback, ctypes.c_void_p).value or 0)
 
     def _advance(self, time: float, x: np.ndarray, u: np.ndarray) -> np.ndarray:
         """The simulator sees only finite rows."""

@@ -1,13 +1,15 @@
 """Sixteen closed-loop rollouts at a time: control law, input limits, plant and noise in one kernel."""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from stlc.codegen.emit import KEY, LANES
 from stlc.codegen.float32 import from_origin, normals
 from stlc.codegen.native import addresses, build, empty
-from stlc.ir.expr import TIME, Expr, substitute, var, variables
+from stlc.ir.expr import TIME, ZERO, Expr, repeated, substitute, var, variables
+from stlc.ir.integrators import SPAN
 from stlc.ir.problem import Problem
 from stlc.ir.semantics import STEP
 from stlc.ir.system import System, constants
@@ -15,6 +17,7 @@ from stlc.runtime.grid import Grid
 from stlc.runtime.program import Binding, Program, Rows
 
 NOISE_STREAMS = 1 << 20  # the plant's noise draws from here on; a law's own draws lie below
+SUBSTEPS = var("substeps")
 _SAMPLE = LANES.width * 4  # bytes
 
 
@@ -24,6 +27,7 @@ class Rollout:
     Besides the system's leaves, expressions may use `reads`, which differ by lane, `shared` float64
     rows, `scalars`, and `carries`, each of which maps to its next value. `records` are stored at
     every step. Inputs in `carries` and `records` are the applied ones, after the limits.
+    If `substepped`, a step is a loop of fixed substeps, as many as each `Block` asks for.
     """
 
     def __init__(
@@ -37,17 +41,16 @@ class Rollout:
         carries: Mapping[Expr, Expr] | None = None,
         records: Sequence[Expr] = (),
         noisy: bool = False,
+        substepped: bool = False,
     ) -> None:
         problem, carries, x = system.problem, carries or {}, system.x
-        origins = variables("origin", len(x))
         self.system, self.sizes = system, (len(x), len(problem.u), len(reads), len(carries), len(records))
-        self.scalars = dict.fromkeys([KEY, *scalars], 0.0) | constants(problem)
-        self.scalars |= zip(origins, system.initial)
-        advance = [value - origin for value, origin in zip(system.advance, origins)]
+        self.own_scalars = [KEY, *scalars]
+        self.scalars = [*self.own_scalars, *_given(system, problem, 1)]
+        advance = _next_offsets(system, substepped)
         shaken = [index for index, deviation in enumerate(problem.noise) if noisy and deviation]
         span = 1 if problem.integrator == "discrete" else STEP**0.5
         for index, draw in zip(shaken, normals(len(shaken), NOISE_STREAMS)):
-            self.scalars[var("noise", index)] = problem.noise[index]
             advance[index] += draw * (var("noise", index) * span)
         applied = substitute(system.saturated, dict(zip(problem.u, law)))
         results = substitute([*advance, *carries.values(), *records], dict(zip(problem.u, applied)))
@@ -56,15 +59,40 @@ class Rollout:
         self.kernel = build(LANES, [*x, *reads, *carries], writes, self.scalars, [TIME, *problem.w, *shared])
 
 
+def _given(system: System, problem: Problem, substeps: int) -> dict[Expr, float]:
+    origins = dict(zip(variables("origin", len(system.x)), system.initial(problem)))
+    noise = dict(zip(variables("noise", len(problem.noise)), problem.noise))
+    return constants(problem) | origins | noise | {SUBSTEPS: substeps}
+
+
+def _next_offsets(system: System, substepped: bool) -> list[Expr]:
+    origins = variables("origin", len(system.x))
+    offsets = [value - origin for value, origin in zip(system.advance(), origins)]
+    if not substepped:
+        return offsets
+    x = system.problem.x
+    *moved, elapsed = variables("carried", len(x) + 1)
+    span = STEP / SUBSTEPS
+    now = {state: offset + origin for state, offset, origin in zip(x, moved, origins)}
+    now |= {TIME: TIME + elapsed, SPAN: span, **dict(zip(system.memories.values(), system.held))}
+    following = [value - origin for value, origin in zip(substitute(system.substep, now), origins)]
+    first = [state - origin for state, origin in zip(x, origins)]
+    return repeated(SUBSTEPS, [*first, ZERO], [*following, elapsed + span])[:-1] + offsets[len(x) :]
+
+
 def scoring(
-    problem: Problem,
+    system: System,
     outputs: Sequence[Expr],
     scalars: Mapping[Expr, float] | None = None,
     shared: Sequence[Expr] = (),
 ) -> Program:
     """A program on a block's rollouts, for `Block.bind`. Its scalars start with `scalars`."""
-    reads, values = [*problem.x, *problem.u], {**(scalars or {}), **constants(problem)}
-    return Program(LANES, from_origin(outputs, problem.x), reads, values, [*problem.w, *shared])
+    problem = system.problem
+    values = dict(scalars or {})
+    values |= {leaf: value for leaf, value in _given(system, problem, 1).items() if leaf not in values}
+    return Program(
+        LANES, from_origin(outputs, system.x), [*system.x, *problem.u], values, [*problem.w, *shared]
+    )
 
 
 class Block:
@@ -74,13 +102,24 @@ class Block:
     `call(block.kernel.address, table, scalars, start, steps)`.
     """
 
-    def __init__(self, rollout: Rollout, signals: np.ndarray, shared: np.ndarray | None = None) -> None:
-        self.system, problem = rollout.system, rollout.system.problem
+    def __init__(
+        self,
+        rollout: Rollout,
+        problem: Problem,
+        signals: np.ndarray,
+        shared: np.ndarray | None = None,
+        substeps: int = 1,
+    ) -> None:
+        """`problem` has the structure that the rollout was made for, and any values."""
+        self.problem, self.origins = problem, np.array(rollout.system.initial(problem))
         self.kernel, self.steps, self._signals = rollout.kernel, problem.steps, signals
-        rows, ends = empty(LANES, sum(rollout.sizes), problem.steps + 1), np.cumsum(rollout.sizes[:-1])
-        self.states, self.inputs, self.reads, self.carries, self.records = np.split(rows, ends)
-        self.trace = rows[: ends[1]]  # states, then inputs
-        self.scalars = np.array(list(rollout.scalars.values()))
+        rows, ends = empty(LANES, sum(rollout.sizes), problem.steps + 1), [0, *accumulate(rollout.sizes)]
+        self.states, self.inputs, self.reads, self.carries, self.records = (
+            rows[a:b] for a, b in pairwise(ends)
+        )
+        self.trace = rows[: ends[2]]  # states, then inputs
+        given = _given(rollout.system, problem, substeps)
+        self.scalars = np.array([0.0] * len(rollout.own_scalars) + list(given.values()))
         self._common = [problem.times[None], signals, np.empty((0, 0)) if shared is None else shared]
         now = addresses(self.states, self.reads, self.carries, *self._common, self.inputs)
         following = addresses(self.inputs, self.states, self.carries) + _SAMPLE
@@ -88,14 +127,12 @@ class Block:
 
     def bind(self, program: Program, shared: Rows = ()) -> Binding:
         """Have a `scoring` program read this block."""
-        problem = self.system.problem
-        rows = [*self.states[: len(problem.x)], *self.inputs, *self._signals, *shared]
-        return program.bind(Grid.of(problem), rows)
+        return program.bind(Grid.of(self.problem), [*self.trace, *self._signals, *shared])
 
     def resume(self, known: np.ndarray, start: int) -> None:
         """Start every lane with a float64 trace, which is settled up to sample `start`."""
         count = len(self.states)
-        self.states[:, : start + 1] = (known[:count, : start + 1].T - self.system.initial).T[..., None]
+        self.states[:, : start + 1] = (known[:count, : start + 1].T - self.origins).T[..., None]
         self.inputs[:, :start] = known[count : len(self.trace), :start, None]
 
     def run(self, key: int = 0, start: int = 0) -> None:

@@ -13,8 +13,8 @@ from stlc.codegen.jit import below, call, compiled, inlined, inner, lesser, load
 from stlc.runtime.sliding import slide, slide_by_time
 
 WINDOWS, WHOLE = ("lowest", "highest", "total", "until", "until_total"), ("integral", "final", "arrival")
-KINDS = ("kernel", *WINDOWS, "prev", *WHOLE, "blend")  # the last runs as a kernel: see `blending`
-KERNEL, LOWEST, HIGHEST, TOTAL, UNTIL, UNTIL_TOTAL, PREV, INTEGRAL, FINAL, ARRIVAL, _ = range(len(KINDS))
+KINDS = ("kernel", *WINDOWS, "prev", *WHOLE, "blend", "fold")  # the last two run as kernels
+KERNEL, LOWEST, HIGHEST, TOTAL, UNTIL, UNTIL_TOTAL, PREV, INTEGRAL, FINAL, ARRIVAL = range(len(KINDS) - 2)
 SLIDE, SLIDE_BY_TIME = -1, -2  # `lowest` and `highest` on one trace
 
 # The columns of a step. A window is [i + near, i + far) or, if `edges` is not 0, read from that

@@ -1,156 +1,219 @@
-"""One trace in float64: following a feedback law, filling in the fine grid, and linearising.
+"""Integrating a plan in float64, with adaptive substeps: rollouts and their Jacobians.
 
-A trace has a row for each of `System.leaves`, and a column for each sample.
+A *path* has a row for each node of a mesh, and a column for each variable. The mesh cuts each control
+step into segments, at least wherever a signal changes, and a segment has a node at each end and one in
+its middle. Within a segment, substeps are halved until Dormand and Prince's error estimate allows them.
+A step's result depends on its start and its inputs alone, so every rollout of a plan agrees to the bit.
 """
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from stlc.codegen.emit import SCALAR
-from stlc.codegen.jit import call, compiled, inner
-from stlc.codegen.native import build
-from stlc.ir.expr import ZERO, Expr, kinds, substitute, var
-from stlc.ir.system import SPAN, System
+from stlc.codegen.jit import call, inlined, loop
 
-FINER = 10  # substeps of the fine grid
-RAW, CLIPPED, SUBSTEP = range(3)  # the rows of `Stepper.scalars`
-INTEGRATED, STRAIGHT, HELD = range(3)  # what a row does between samples
-_CLIP = var("clip")
+# The columns of `Stepper.blocks`. Of a block's variables, the first INTEGRATED are the mission's states,
+# the first STATES include memories, and the rest up to SIZE are inputs. The states from FREE on are levels.
+STEP_KERNEL, MEMORY_KERNEL, INTEGRATED, FREE, STATES, SIZE, ADAPTIVE, SWITCHES = range(8)
+TIME, SPAN, SIGNALS = range(3)  # the first of a block's scalars
+LOG_HEADER = 3  # of a logged substep: its block, its start, and whether its error was over the tolerance
+PATIENCE = 100  # substeps that may be of any length, to pin down a switch in the dynamics
+SHORTEST = 2.0**-32  # of a segment
 
 
 class Stepper(NamedTuple):
-    kernel: int
-    scalars: np.ndarray
-    table: np.ndarray
-    between: np.ndarray
-    states: int
-    inputs: int
-    steps: int
+    """One thread's tables and scratch memory."""
 
-    @property
-    def input_rows(self) -> slice:
-        return slice(self.states, self.time_row)
-
-    @property
-    def time_row(self) -> int:
-        return self.states + self.inputs
-
-    def copy(self) -> "Stepper":
-        """For another thread."""
-        return self._replace(table=self.table.copy(), scalars=self.scalars.copy())
-
-    def roll(self, trace: np.ndarray, start: int = 0, mode: int = CLIPPED) -> None:
-        """Fill in the states that a trace's inputs give."""
-        follow(self, mode, trace, trace, np.empty((0, 0, 0)), 0.0, start)
+    blocks: np.ndarray
+    members: np.ndarray  # by block: the column of each of its variables
+    scalars: np.ndarray  # by block
+    first: np.ndarray  # the node of each sample
+    spans: np.ndarray  # the length of each segment
+    continuous: np.ndarray  # by column: whether it changes between samples
+    frame: np.ndarray  # what the kernels read and write: a row a value, a column a rollout
+    table: np.ndarray  # the addresses of its rows
+    reached: np.ndarray  # the states after `advance`: [node of the step, state, rollout]
+    time_column: int  # the signals follow it
+    signals: int
+    dt: float
+    least: float  # the shortest substep after `PATIENCE`, as a share of a segment
 
 
-def make_stepper(system: System, scalars: Mapping[Expr, float]) -> Stepper:
-    """Its scalars start with `scalars`, in order."""
-    problem, leaves = system.problem, system.leaves
-    applied = [ZERO.below(_CLIP, limited, raw) for limited, raw in zip(system.saturated, problem.u)]
-    advance = substitute(system.advance, dict(zip(problem.u, applied)))
-    kernel = build(SCALAR, leaves, [*advance, *applied], [*scalars, _CLIP])
-    values = np.array([[*scalars.values(), mode == CLIPPED] for mode in (RAW, CLIPPED, SUBSTEP)], float)
-    values[SUBSTEP, list(scalars).index(SPAN)] /= FINER
-    between = np.full(len(leaves), HELD)
-    between[: len(problem.x)] = INTEGRATED if problem.integrator == "rk4" else STRAIGHT
-    between[len(advance) + len(applied)] = STRAIGHT  # time
-    for value, memory in system.memories.items():
-        between[memory.data[1]] = STRAIGHT if "state" in kinds(value) else HELD
-    table = np.zeros(len(leaves) + len(advance) + len(applied), np.int64)
-    address = kernel.address_for(between)  # every copy of the stepper shares this array
-    return Stepper(address, values, table, between, len(advance), len(applied), problem.steps)
+@inlined
+def _set_time(stepper: Stepper, block: int, path: np.ndarray, node: int) -> None:
+    stepper.scalars[block, TIME] = path[node, stepper.time_column]
+    for signal in range(stepper.signals):
+        stepper.scalars[block, SIGNALS + signal] = path[node, stepper.time_column + 1 + signal]
 
 
-@inner
-def _aim(stepper: Stepper, source: np.ndarray, target: np.ndarray, shift: int) -> None:
-    """Have the kernel read `source`, clip its inputs, and write states to `target` from column `shift`."""
-    rows, table = len(stepper.between), stepper.table
-    for row in range(rows):
-        table[row] = source.ctypes.data + row * source.strides[0]
-    for row in range(stepper.states):
-        table[rows + row] = target.ctypes.data + row * target.strides[0] + 8 * shift
-    for row in range(stepper.states, stepper.states + stepper.inputs):
-        table[rows + row] = table[row]
+@inlined
+def _integrate(stepper: Stepper, block: int, span: float, node: int, rollouts: int, log: np.ndarray) -> None:
+    """One segment, from the states in the frame. Fills `reached` at the two nodes after `node`."""
+    frame, scalars = stepper.frame, stepper.scalars
+    count, ratios = stepper.blocks[block, INTEGRATED], stepper.blocks[block, SIZE]
+    ends, start = ratios + 1, scalars[block, TIME]
+    kernel, own_scalars = stepper.blocks[block, STEP_KERNEL], scalars.ctypes.data + block * scalars.strides[0]
+    done, share, attempts = 0.0, 1.0, 0
+    while done < 1:
+        scalars[block, TIME], scalars[block, SPAN] = start + done * span, share * span
+        call(kernel, stepper.table.ctypes.data, own_scalars, 0, rollouts)
+        attempts += 1
+        worst = 0.0
+        for rollout in range(rollouts):
+            worst = max(worst, frame[ratios, rollout])
+        shortest = SHORTEST if attempts < PATIENCE else stepper.least
+        if worst > 1 and share > shortest:
+            share /= 2 if worst < 32 else 4 if worst < 1024 else 8  # the error is of fifth order
+            continue
+
+        if len(log):
+            log[0, 0] += 1
+            entry = min(int(log[0, 0]), len(log) - 1)
+            log[entry, 0], log[entry, 1], log[entry, 2] = block, start + done * span, worst > 1
+            for state in range(count):
+                log[entry, LOG_HEADER + 7 * state] = frame[state, 0]
+                for group in range(6):
+                    log[entry, LOG_HEADER + 7 * state + 1 + group] = frame[ends + group * count + state, 0]
+        done += share
+        # A sliding mode chatters at the shortest substep, and stays accurate. Smooth dynamics are lost there.
+        allowed = np.inf if stepper.blocks[block, SWITCHES] else 1.0
+        for state in range(count):
+            for rollout in range(rollouts):
+                value = frame[ends + state, rollout] if frame[ratios, rollout] <= allowed else np.nan
+                frame[state, rollout] = stepper.reached[node + 2, state, rollout] = value
+                if done == 0.5:
+                    stepper.reached[node + 1, state, rollout] = value
+                elif share == 1:
+                    stepper.reached[node + 1, state, rollout] = frame[ends + count + state, rollout]
+        if done < 1 and (worst < 0.02 or share < shortest) and done % (2 * share) == 0:
+            share *= 2
 
 
-@inner
-def _step(stepper: Stepper, mode: int, start: int, stop: int) -> None:
-    scalars = stepper.scalars.ctypes.data + mode * stepper.scalars.strides[0]
-    call(stepper.kernel, stepper.table.ctypes.data, scalars, start, stop)
+@inlined
+def advance(stepper: Stepper, block: int, path: np.ndarray, k: int, rollouts: int, log: np.ndarray) -> None:
+    """Take the variables in the frame's first columns through step k, into `reached`.
 
-
-@compiled
-def follow(
-    stepper: Stepper,
-    mode: int,
-    trace: np.ndarray,
-    reference: np.ndarray,
-    gains: np.ndarray,
-    share: float,
-    start: int,
-) -> None:
-    """Roll out from sample `start`. Each input is the reference's, plus feedback on the rows above it.
-
-    `gains[k, j]` has a gain for each state and input, then a feedforward of which `share` is used.
-    Its extra first rows, if any, set the last states at `start`. With no gains the loop is open.
+    `path` gives the time and the signals. If `log` has rows, each substep of the first rollout is added to it.
     """
-    size = stepper.states + stepper.inputs
-    free = size - gains.shape[1]
-    _aim(stepper, trace, trace, 1)
-    for k in range(start, stepper.steps):
-        for row in range(min(free, stepper.states) if k == start else stepper.states, size):
-            value = reference[row, k]
-            if row >= free:
-                value += share * gains[k, row - free, size]
-                for other in range(row):
-                    value += gains[k, row - free, other] * (trace[other, k] - reference[other, k])
-            trace[row, k] = value
-        _step(stepper, mode, k, k + 1)
-    for row in range(stepper.states, size):
-        trace[row, stepper.steps] = trace[row, stepper.steps - 1]
+    frame, reached = stepper.frame, stepper.reached
+    count, states = stepper.blocks[block, INTEGRATED], stepper.blocks[block, STATES]
+    ends, first = stepper.blocks[block, SIZE] + 1, stepper.first[k]
+    nodes = stepper.first[k + 1] - first
+    own_scalars = stepper.scalars.ctypes.data + block * stepper.scalars.strides[0]
+    _set_time(stepper, block, path, first)
+    if states > count:
+        call(stepper.blocks[block, MEMORY_KERNEL], stepper.table.ctypes.data, own_scalars, 0, rollouts)
+    integrated = 0
+    if stepper.blocks[block, ADAPTIVE]:
+        integrated = count
+        for node in range(0, nodes, 2):
+            _set_time(stepper, block, path, first + node)
+            _integrate(stepper, block, stepper.spans[(first + node) // 2], node, rollouts, log)
+    else:
+        stepper.scalars[block, SPAN] = stepper.dt
+        call(stepper.blocks[block, STEP_KERNEL], stepper.table.ctypes.data, own_scalars, 0, rollouts)
+
+    # All other states go to their next values in a straight line, or in a jump at the step's end.
+    for node in range(1, nodes + 1 if integrated < states else 0):
+        elapsed = (path[first + node, stepper.time_column] - path[first, stepper.time_column]) / stepper.dt
+        for state in range(integrated, states):
+            target = ends + state if state < count else ends + 5 * count + state
+            share = elapsed if stepper.continuous[stepper.members[block, state]] else 0.0
+            for rollout in range(rollouts):
+                now, then = frame[state, rollout], frame[target, rollout]
+                reached[node, state, rollout] = then if node == nodes else now + share * (then - now)
 
 
-@compiled
-def subdivide(stepper: Stepper, trace: np.ndarray, fine: np.ndarray, spare: np.ndarray, start: int) -> None:
-    """Write the fine grid. `spare` is two traces, and its first ends with where the substeps arrive."""
-    steps, here, there = stepper.steps, spare[0], spare[1]
-    for part in range(FINER + 1):
-        for row in range(len(stepper.between)):
-            kind = stepper.between[row]
-            for k in range(steps):
-                value = trace[row, k]
-                if kind == INTEGRATED and part > 0 and k >= start:
-                    value = there[row, k]
-                elif kind != HELD:
-                    value += (trace[row, k + 1] - value) * (part / FINER)
-                here[row, k] = value
-                if part < FINER:
-                    fine[row, FINER * k + part] = value
-            fine[row, FINER * steps] = trace[row, steps]
-        if part < FINER and stepper.between[0] == INTEGRATED:
-            _aim(stepper, here, there, 0)
-            _step(stepper, SUBSTEP, start, steps)
-
-
-@compiled
-def linearise(
-    stepper: Stepper, trace: np.ndarray, nudges: np.ndarray, slopes: np.ndarray, spare: np.ndarray, start: int
+@loop
+def advance_all(
+    stepper: Stepper, block: int, path: np.ndarray, k: int, rollouts: int, log: np.ndarray
 ) -> None:
-    """Each step's Jacobian, from one batch of nudged samples: a plant is never looked into."""
-    size, here, there = stepper.states + stepper.inputs, spare[0], spare[1]
-    _aim(stepper, here, there, 0)
-    for k in range(start, len(slopes)):
-        for row in range(len(stepper.between)):
-            for column in range(size + 1):
-                here[row, column] = trace[row, k]
-        for row in range(size):
-            here[row, row] += nudges[row]
-        _step(stepper, RAW, 0, size + 1)
-        for column in range(size):
-            scale = 1 / (here[column, column] - here[column, size])
-            for row in range(stepper.states):
-                slope = (there[row, column] - there[row, size]) * scale
-                slopes[k, row, column] = slope if abs(slope) < np.inf else 0.0
+    """`advance`, for callers in Python."""
+    advance(stepper, block, path, k, rollouts, log)
+
+
+class Feedback(NamedTuple):
+    """Each input is the reference's, plus its gains times the deviations of the block's earlier variables."""
+
+    reference: np.ndarray  # a path
+    gains: np.ndarray  # [step, column, variable of the block]; with no steps, the loop is open
+
+
+@loop
+def roll(
+    stepper: Stepper,
+    path: np.ndarray,
+    feedback: Feedback,
+    saturation: tuple[int, np.ndarray, np.ndarray],
+    blocks: np.ndarray,
+    steps: tuple[int, int],
+    log: np.ndarray,
+) -> None:
+    """Fill in some blocks of a path over a range of steps.
+
+    `saturation` is a kernel with its table and scalars, which brings one node's inputs within their limits.
+    """
+    reference, gains = feedback
+    members, frame = stepper.members, stepper.frame
+    saturate, rows, scalars = saturation
+    for column in range(len(rows)):
+        rows[column] = path.ctypes.data + 8 * column
+    for k in range(steps[0], steps[1]):
+        here, there = stepper.first[k], stepper.first[k + 1]
+        for block in blocks:
+            for j in range(stepper.blocks[block, STATES], stepper.blocks[block, SIZE]):
+                column = members[block, j]
+                value = reference[here, column]
+                for i in range(j if len(gains) else 0):
+                    other = members[block, i]
+                    value += gains[k, column, i] * (path[here, other] - reference[here, other])
+                path[here, column] = value
+        if saturate:
+            call(saturate, rows.ctypes.data, scalars.ctypes.data, here * len(rows), here * len(rows) + 1)
+        for block in blocks:
+            states, size = stepper.blocks[block, STATES], stepper.blocks[block, SIZE]
+            for j in range(size):
+                frame[j, 0] = path[here, members[block, j]]
+            advance(stepper, block, path, k, np.int64(1), log)
+            # The last sample repeats the inputs. At any other, the next step overwrites them.
+            last = there if there == len(path) - 1 else there - 1
+            for node in range(here + 1, there + 1):
+                for j in range(size if node <= last else states):
+                    path[node, members[block, j]] = (
+                        stepper.reached[node - here, j, 0] if j < states else frame[j, 0]
+                    )
+
+
+@loop
+def linearise(
+    stepper: Stepper,
+    path: np.ndarray,
+    fd_steps: np.ndarray,
+    jacobians: np.ndarray,
+    blocks: np.ndarray,
+    steps: tuple[int, int],
+    log: np.ndarray,
+) -> None:
+    """Fill `jacobians[node, column, j]`: a state at a node, by its block's variable j at the sample before.
+
+    They are forward differences over shared substeps, so a plant is sampled and never looked into.
+    """
+    members, frame, reached = stepper.members, stepper.frame, stepper.reached
+    for block in blocks:
+        states, size = stepper.blocks[block, STATES], stepper.blocks[block, SIZE]
+        for k in range(steps[0], steps[1]):
+            here = stepper.first[k]
+            for j in range(size):
+                for rollout in range(size + 1):
+                    frame[j, rollout] = path[here, members[block, j]]
+                frame[j, j] += fd_steps[members[block, j]]
+            advance(stepper, block, path, k, size + 1, log)
+            for j in range(size):
+                value = path[here, members[block, j]]
+                scale = 1 / ((value + fd_steps[members[block, j]]) - value)
+                for node in range(1, stepper.first[k + 1] - here + 1):
+                    for i in range(states):
+                        quotient = (reached[node, i, j] - reached[node, i, size]) * scale
+                        jacobians[here + node, members[block, i], j] = (
+                            quotient if abs(quotient) < np.inf else 0.0
+                        )

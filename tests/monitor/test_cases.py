@@ -40,9 +40,7 @@ def test_robustness_matches_rtamt_at_every_sample():
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
-def test_case(case, tmp_path, request):
-    if case["name"] == "zero keeps its sign":
-        request.applymarker(pytest.mark.xfail(reason="`0 - y` is compiled as `-y`", strict=True))
+def test_case(case, tmp_path):
     (tmp_path / "m.stl").write_text(case["spec"], encoding="utf-8")
     files = case.get("files") or {"log.csv": case["trace"]}
     for name, text in files.items():

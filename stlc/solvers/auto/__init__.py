@@ -1,57 +1,56 @@
-"""`auto`: any mission, with no settings.
+"""`auto`: any mission, with no settings."""
 
-1. `solvers.scales` sizes the mission, and `guides` derives the laws that guide the search.
-2. `search` finds routes through the logic by path-integral learning, some near an `itinerary`.
-3. `refine` takes a route to its local optimum, with its witnesses fixed.
-4. `moves` tries other witnesses.
-5. `clearance` makes room for noise.
-
-`campaign` shares the effort between stages 2 to 4: `tactics` draws the jobs, `crew` runs them, and
-`findings` offers each better plan for confirmation.
-"""
+from dataclasses import replace
 
 import numpy as np
 
-from stlc.ir.problem import Problem
+from stlc.planning.instance import Instance
 from stlc.planning.plan import Plan
-from stlc.planning.run import Run
-from stlc.solvers.auto.campaign import Campaign
+from stlc.planning.run import Run, Warm
+from stlc.solvers.auto.multistart import Multistart
+from stlc.solvers.auto.options import Tuning
 
 
 def solve(run: Run) -> None:
-    campaign = Campaign(run)
-    if run.warm is not None and run.warm_states is not None:
-        campaign.resume(_path(run, run.warm_states, run.warm))
-    elif run.plant and (modelled := _aside(run, run.problem, run.store.setdefault("model", {}))):
-        # A Python plant is slow to sample, so the model proposes the route.
-        campaign.resume(_path(run, modelled.states, modelled.inputs))
-    if not campaign.found.optima:
-        campaign.first_plan()
-        campaign.improve()
-    elif run.plant and run.warm is None:
-        campaign.improve(new_routes=False)
-    campaign.polish()
-    if any(run.problem.noise) and not run.plant:
-        from stlc.solvers.auto.clearance import make_room
+    instance = run.instance
+    search, earlier = Multistart(run, run.options.tuning or Tuning()), run.options.warm
+    if (
+        earlier is None and instance.plant
+    ):  # a Python plant is slow to sample, so the model proposes the route
+        modelled = solve_aside(
+            run, Instance(instance.model, run.problem, instance.forecast, instance.history)
+        )
+        earlier = modelled and Warm(modelled.states, modelled.inputs)
+    if earlier:
+        run.offer(earlier.inputs)
+        search.resume(_path(run, earlier))
+    if not search.incumbents.solved:
+        search.first_plan()
+        search.improve()
+    elif run.options.warm is None:
+        search.improve(new_starts=False)
+    search.polish()
+    if any(run.problem.noise) and not instance.plant:
+        from stlc.solvers.auto.tightening import make_room
 
-        make_room(run, campaign.crew.lead, campaign.found, lambda problem: _aside(run, problem, {}))
+        make_room(run, search.pool.lead, search.incumbents, solve_aside)
 
 
-def _aside(run: Run, problem: Problem, store: dict) -> Plan | None:
-    """Solve a variant of the run's problem, with no Python plant, in half the time that is left."""
-    limit = run.time_limit and (run.time_limit - run.seconds) / 2
-    given = run.seed, run.threads, limit, run.first, run.signals
-    other = Run(problem, *given, history=run.history, store=store)
+def solve_aside(run: Run, instance: Instance) -> Plan | None:
+    """Solve another instance, in half the time that is left."""
+    limit = run.options.time_limit and (run.options.time_limit + run.clock.seconds) / 2
+    other = Run(instance, replace(run.options, time_limit=limit, warm=None, progress=None), run.clock)
     solve(other)
-    run.rollouts += other.rollouts
-    run.compile_seconds += other.compile_seconds
-    return other.best if other.best and other.best.finite else None
+    run.results.rollouts += other.results.rollouts
+    best = other.results.best
+    return best if best and best.finite else None
 
 
-def _path(run: Run, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-    """What is known, and from there on another plan."""
-    trace, stepper, end = run.known.copy(), run.confirmer.stepper, run.problem.steps + 1
-    trace[stepper.input_rows, run.start : end] = inputs[run.start :].T
-    trace[: stepper.states] = np.nan_to_num(run.confirm(inputs).trace[: stepper.states])
-    trace[: states.shape[1], run.start + 1 : end] = states[run.start + 1 :].T
-    return trace
+def _path(run: Run, earlier: Warm) -> np.ndarray:
+    """What is known, and from there on an earlier plan."""
+    instance = run.instance
+    trace = instance.known.copy()
+    trace[: earlier.states.shape[1], instance.start + 1 :] = earlier.states[instance.start + 1 :].T
+    trace[instance.model.input_columns, instance.start :] = earlier.inputs[instance.start :].T
+    instance.model.system.remember(trace, instance.problem)
+    return instance.path_of(np.nan_to_num(trace))

@@ -5,9 +5,11 @@ import numpy as np
 from stlc.codegen.emit import SERIES
 from stlc.ir.expr import ZERO, Expr, kinds, walk
 from stlc.ir.formula import Compare, Formula, normal_form, transform
+from stlc.ir.judging import KNOWN, Judged
 from stlc.ir.limits import tolerant
 from stlc.ir.semantics import INF, Planned, Robustness
-from stlc.ir.system import POINTWISE, constants
+from stlc.ir.system import POINTWISE
+from stlc.planning.model import Model
 from stlc.planning.run import Run
 from stlc.runtime.grid import Grid
 from stlc.runtime.program import Program
@@ -19,6 +21,8 @@ class Hopeful(Planned):
     def compare(self, formula: Compare) -> Expr:
         if not kinds(formula.value) <= POINTWISE:
             return INF
+        if kinds(formula.value) <= KNOWN:
+            return Judged().compare(formula)
         value = Robustness.compare(self, formula)
         # A branch can hide an open value, so ask of each variable itself.
         for read in walk([value], lambda expr: expr.op == "prev"):
@@ -37,19 +41,28 @@ def _lenient(part: Formula) -> Formula:
     return part
 
 
+def _program(model: Model) -> Program:
+    problem, hopeful = model.problem, Hopeful(rolled=True)
+    limits = [
+        transform(normal_form(each.as_task()), _lenient) for each in problem.limits if not each.whole_plan
+    ]
+    outputs = [hopeful.lower(formula) for formula in [*(task.formula for task in problem.tasks), *limits]]
+    return Program(SERIES, outputs, model.system.leaves, dict.fromkeys(model.given, 0.0))
+
+
 def disproof(run: Run) -> str | None:
     """Why a task or limit must fail, where that follows without a search."""
-    problem = run.problem
-    claims = [(f"`{task.name}`", task.formula, max(task.margin, 0)) for task in problem.tasks]
-    limits = [(each.text, normal_form(each.as_task())) for each in problem.limits if not each.whole_plan]
-    claims += [(f"the limit `{text}`", transform(formula, _lenient), -1e-9) for text, formula in limits]
-    outputs, leaves = (Hopeful().lower(formula) for _, formula, _ in claims), run.confirmer.system.leaves
-    program = run.compiled(Hopeful, lambda: Program(SERIES, [*outputs], leaves, constants(problem)))
-    trace, stepper = run.known.copy(), run.confirmer.stepper
-    trace[: stepper.states, run.start + 1 :] = trace[stepper.input_rows, run.start :] = np.nan
-    binding = program.bind(Grid.of(problem), trace)
-    given = "history" if run.start else "start"
-    for (name, _, needed), (best, *_) in zip(claims, binding.run()):
+    instance, problem, model = run.instance, run.problem, run.instance.model
+    claims = [(f"`{task.name}`", max(task.margin, 0)) for task in problem.tasks]
+    claims += [(f"the limit `{each.text}`", -1e-9) for each in problem.limits if not each.whole_plan]
+    if not claims:
+        return None
+    trace = instance.known.copy()
+    trace[: model.state_count, instance.start + 1 :] = trace[model.input_columns, instance.start :] = np.nan
+    binding = model.derived(_program).bind(Grid.of(problem), trace)
+    binding.scalars[:] = instance.scalars[: len(model.given)]
+    given = "history" if instance.start else "start"
+    for (name, needed), (best, *_) in zip(claims, binding.run()):
         if best == -np.inf:
             return f"no plan can meet {name}, given the {given} and the horizon"
         if best < needed:

@@ -2,9 +2,9 @@
 
 import math
 
+from stlc.ir.corners import smooth_parts
 from stlc.ir.expr import Expr, walk
 from stlc.ir.formula import comparisons
-from stlc.ir.limits import smooth_parts
 from stlc.ir.problem import Problem, labels
 from stlc.ir.system import formulas_in
 from stlc.planning.run import NotApplicable

@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from stlc.ir.corners import smooth_parts
 from stlc.ir.expr import Expr, kinds
 from stlc.ir.formula import (
     Always,
@@ -28,7 +29,6 @@ from stlc.ir.formula import (
     Until,
     Window,
 )
-from stlc.ir.limits import smooth_parts
 from stlc.runtime.grid import Grid
 
 Role = Literal["task", "guard", "limit", "number"]  # a guard is a part of a task that has no margin

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from stlc.ir.corners import smooth_parts
 from stlc.ir.expr import ZERO, Expr, kinds, total
 from stlc.ir.formula import Always, And, Compare, Eventually, Formula, Window, conjuncts, normal_form
-from stlc.ir.limits import smooth_parts
 from stlc.ir.metrics import steering
 from stlc.ir.problem import Problem
 from stlc.ir.semantics import Planned, expand, final, integral

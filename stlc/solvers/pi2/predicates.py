@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
 from stlc.ir.calculus import gradient
+from stlc.ir.corners import smooth_parts
 from stlc.ir.expr import TIME, ZERO, Expr, dot, kinds, substitute, var, walk, without
 from stlc.ir.formula import (
     Always,
@@ -21,7 +22,6 @@ from stlc.ir.formula import (
     is_temporal,
     normal_form,
 )
-from stlc.ir.limits import smooth_parts
 from stlc.ir.problem import Funnel, Problem
 from stlc.ir.semantics import FIRST, STEP, Number
 from stlc.ir.system import formulas_in

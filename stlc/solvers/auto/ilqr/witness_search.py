@@ -1,66 +1,67 @@
-"""Which comparisons, at which samples, carry a formula: its witnesses.
+"""The loop that picks witnesses: the clauses, and the times, that carry a formula.
 
-Going down from the root, `and` and `always` pass a requirement to all their parts. `or`,
-`eventually` and `until` pass it to the part, or the time, that holds best.
+Going down from the root, `and` and `always` pass a requirement to all their parts. `or`, `eventually`
+and `until` pass it to the part, or the time, that holds best.
 """
 
 import numpy as np
 
-from stlc.codegen.jit import ONE_TRACE, compiled, inlined, inner, load
-from stlc.runtime.scans import run_steps
-from stlc.runtime.stepping import FINER
+from stlc.codegen.jit import ONE_TRACE, inlined, inner, load, loop
 
-TERM, AND, OR, ALWAYS, EVENTUALLY, UNTIL, RELEASE, PREVIOUS = range(8)
-# A node's columns. Its children are `links[FIRST:LAST]`, and a comparison's term is in FIRST.
-# Its window is [NEAR, FAR) samples away, in the direction WAY. VALUES is its robustness's address.
+LEAF, AND, OR, ALWAYS, EVENTUALLY, UNTIL, RELEASE, PREVIOUS = range(8)
+# A node's columns. Its children are `links[FIRST:LAST]`, and a leaf's row of `needed` is in FIRST.
+# Its window is [NEAR, FAR) cells away, in the direction WAY. VALUES is the address of its robustness.
 KIND, FIRST, LAST, NEAR, FAR, WAY, VALUES = range(7)
+TIE_BREAK = 1e-3  # the weight of a goal's own robustness, where what is kept until then decides
 
 
 @inlined
-def _value(nodes: np.ndarray, node: int, sample: int) -> float:
-    return load(ONE_TRACE, nodes[node, VALUES], sample)
+def _value(nodes: np.ndarray, node: int, cell: int) -> float:
+    return load(ONE_TRACE, nodes[node, VALUES], cell)
 
 
 @inner
-def _witness_time(nodes: np.ndarray, node: int, keep: int, goal: int, now: int, far: int, stride: int) -> int:
-    """How far from now `goal` holds best, the furthest of equals. Samples beat the fine grid if they can."""
-    best, best_delay, broken, least = -np.inf, -1, 0.0, np.inf
+def _best_delay(nodes: np.ndarray, node: int, kept: int, goal: int, now: int, far: int, stride: int) -> int:
+    """How far from now `goal` holds best, the furthest of equals. It is at a sample if the window has one."""
+    best, best_delay, best_is_sample = -np.inf, -1, False
+    shortfall, least = 0.0, np.inf  # of what must be kept until then
     for delay in range(far):
         then = now + nodes[node, WAY] * delay
-        if delay >= nodes[node, NEAR]:
+        is_sample = then % stride == 0
+        if delay >= nodes[node, NEAR] and (is_sample or not best_is_sample):
             value = _value(nodes, goal, then)
-            score = broken + min(value, 0.0)
+            score = shortfall + min(value, 0.0)
             if score == 0:
-                score = min(value, least) + 1e-3 * value + (1e6 if stride > 1 and then % stride == 0 else 0.0)
-            if score >= best:
-                best, best_delay = score, delay
-        if keep != goal:
-            value = _value(nodes, keep, then)
-            broken, least = broken + min(value, 0.0), min(least, value)
+                score = min(value, least) + TIE_BREAK * value
+            if score >= best or is_sample != best_is_sample:
+                best, best_delay, best_is_sample = score, delay, is_sample
+        if kept != goal:
+            value = _value(nodes, kept, then)
+            shortfall += min(value, 0.0) / stride
+            least = min(least, value)
     return best_delay
 
 
-@compiled
+@loop
 def select(
-    plan: int, nodes: np.ndarray, links: np.ndarray, required: np.ndarray, need: np.ndarray, offset: int
+    nodes: np.ndarray, links: np.ndarray, required: np.ndarray, needed: np.ndarray, stride: int
 ) -> None:
-    """Spread `required[node, sample]` from the roots down, and mark `need[term, offset + sample]`.
+    """Spread `required[node, cell]` from the roots down, clearing it, and mark `needed[leaf, cell]`.
 
-    Children come before their parents. `plan` computes the nodes' robustness; `offset` is 0 on the
-    samples, and past them on the fine grid.
+    Children come before their parents. There are `stride` cells to a step.
     """
-    run_steps(ONE_TRACE, plan)
-    size, stride = required.shape[1], FINER if offset else 1
+    size = required.shape[1]
     for node in range(len(nodes) - 1, -1, -1):
         kind, first, last = nodes[node, KIND], nodes[node, FIRST], nodes[node, LAST]
-        near, way, covered = nodes[node, NEAR], nodes[node, WAY], -1
+        near, way = nodes[node, NEAR], nodes[node, WAY]
+        covered = -1  # how far the marks made so far reach
         for ahead in range(size):
             now = ahead if way > 0 else size - 1 - ahead
             if not required[node, now]:
                 continue
             required[node, now] = False
-            if kind == TERM:
-                need[first, offset + now] = True
+            if kind == LEAF:
+                needed[first, now] = True
                 continue
             if first == last:
                 continue
@@ -88,10 +89,10 @@ def select(
                         required[left, freest_at] = True
                         break
                     required[right, then] |= delay >= near
-                    if _value(nodes, left, then) > freest:
+                    if then % stride == 0 and _value(nodes, left, then) > freest:
                         freest, freest_at = _value(nodes, left, then), then
             elif covered < ahead + near:  # a witness serves until it leaves the window
-                delay = _witness_time(nodes, node, left, right, now, far, stride)
+                delay = _best_delay(nodes, node, left, right, now, far, stride)
                 if delay >= 0:
                     required[right, now + way * delay] = True
                     covered = ahead + delay

@@ -1,13 +1,17 @@
-"""Path-integral search over the knots of a feedforward, from sampling to update in one call."""
+"""The path-integral update on the knots of a feedforward (Varnai 2019, eq. 5.7), with its sampling.
+
+Each generation draws knots from a diagonal Gaussian and rolls them out. A rollout's weight is
+exp(-h (J - least J) / (J at the elite quantile - least J)), and the Gaussian moves to the weighted moments.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from stlc.codegen.jit import SIXTEEN, WIDTH, call, compiled, inner, load, splat, store
+from stlc.codegen.jit import SIXTEEN, WIDTH, call, inner, load, loop, splat, store
 from stlc.runtime.scans import run_steps
-from stlc.runtime.stepping import FINER
 
+FINER = 10  # points to a step, where rollouts are also scored between samples
 DISCRIMINATION, ELITE = 3.0, 0.12  # h and ε of thesis eq. 5.7
 MEMORY = 0.6  # the share of its spread that a knot keeps from one generation to the next
 _VECTOR = 4 * WIDTH  # bytes
@@ -23,7 +27,8 @@ class Lanes(NamedTuple):
     fine_trace: int  # 0 where the fine grid is not searched
     scoring: tuple[int, int]  # the program on the samples, and on the fine grid
     outputs: tuple[int, int, int]  # shortfall, cost, and shortfall on the fine grid
-    states: int
+    states: int  # those that move between samples
+    rows: int  # of the trace
 
 
 @inner
@@ -40,7 +45,7 @@ def _score(lanes: Lanes, knots: int, count: int, base: np.ndarray, start: int) -
             store(lanes.feedforward, j * (steps + 1) + k, value)
     call(lanes.rollout[0], lanes.rollout[1], lanes.rollout[2], start, steps)
     for grid in range(2 if lanes.fine_trace else 1):
-        for row in range((lanes.states + inputs) * grid):
+        for row in range(lanes.rows * grid):
             source = lanes.trace + row * (steps + 1) * _VECTOR
             for k in range(steps + 1):
                 value = load(SIXTEEN, source, k)
@@ -51,7 +56,7 @@ def _score(lanes: Lanes, knots: int, count: int, base: np.ndarray, start: int) -
         run_steps(SIXTEEN, lanes.scoring[grid])
 
 
-@compiled
+@loop
 def explore(
     lanes: Lanes,
     base: np.ndarray,
@@ -61,9 +66,9 @@ def explore(
     key: np.ndarray,
     start: int,
     generations: int,
-    thrift: float,
+    cost_weight: float,
 ) -> tuple[float, float, int]:
-    """Lower shortfall + thrift × cost. With no thrift, stop at the first rollout with no shortfall.
+    """Lower shortfall + cost_weight × cost. With no cost_weight, stop at the first rollout with no shortfall.
 
     `knots` holds the mean, the spread and the best so far, by input and knot. `results` is scratch
     for the lanes' outputs and the samples' scores. Returns the best's shortfall and score, and the
@@ -86,13 +91,13 @@ def explore(
                 store(results.ctypes.data, output, load(SIXTEEN, lanes.outputs[output], 0))
             for lane in range(WIDTH):
                 shortfall = results[0, lane] + (results[2, lane] / FINER if lanes.fine_trace else 0)
-                score = shortfall + thrift * results[1, lane]
+                score = shortfall + cost_weight * results[1, lane]
                 results[3 + block, lane] = score if abs(score) < 1e30 else 1e30
                 if -1e30 < score < best:
                     best, best_shortfall = score, shortfall
                     for d in range(size):
                         knots[2, d] = samples[block, d, lane]
-            if best_shortfall == 0 and thrift == 0:
+            if best_shortfall == 0 and cost_weight == 0:
                 return best_shortfall, best, generation + 1
 
         least, elite, total = np.inf, np.inf, 0.0

@@ -1,0 +1,156 @@
+"""The linear-quadratic problem along a path, block by block, by the Riccati recursion.
+
+    minimise    the sum over samples k of  g[k]·z + z·H[k]·z / 2,   with z = (δx, δu) at sample k
+    subject to  δx at k + 1 = J[k]·z,   and δx = 0 at the first sample, except for levels
+
+`factorise` is the backward pass on the matrices. It eliminates a step's inputs one at a time, last
+first, so an input's gains are on the states and on the inputs before it. `solve` is the backward
+pass on the gradients and then the linear forward pass. Time grows in proportion to the horizon.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stlc.codegen.jit import loop
+from stlc.runtime.stepping import FREE, SIZE, STATES, Stepper
+
+
+class Quadratic(NamedTuple):
+    """Arrays are indexed by sample or node, then by a variable's column, then by place within its block."""
+
+    jacobians: np.ndarray
+    hessians: np.ndarray
+    gains: np.ndarray
+    pivots: np.ndarray  # [sample, column]: minus one over the curvature at each eliminated variable
+    scratch: np.ndarray  # three square matrices of a block's size
+
+    @classmethod
+    def zeros(cls, stepper: Stepper) -> "Quadratic":
+        samples, columns, size = len(stepper.first), len(stepper.continuous), stepper.members.shape[1]
+        return cls(
+            jacobians=np.zeros((stepper.first[-1] + 1, columns, size)),
+            hessians=np.zeros((samples, columns, size)),
+            gains=np.zeros((samples, columns, size)),
+            pivots=np.zeros((samples, columns)),
+            scratch=np.zeros((3, size, size)),
+        )
+
+
+@loop
+def factorise(
+    stepper: Stepper, problem: Quadratic, damping: np.ndarray, blocks: np.ndarray, steps: tuple[int, int]
+) -> bool:
+    """Fill in the gains and pivots, with `damping` added to each input's curvature. False if it is not convex."""
+    jacobians, hessians, gains, pivots, scratch = problem
+    q, to_go, product = scratch[0], scratch[1], scratch[2]
+    for block in blocks:
+        states, size, members = (
+            stepper.blocks[block, STATES],
+            stepper.blocks[block, SIZE],
+            stepper.members[block],
+        )
+        for i in range(states):
+            for j in range(states):
+                to_go[i, j] = hessians[steps[1], members[i], j]
+        for k in range(steps[1] - 1, steps[0] - 1, -1):
+            # Q = H + Jᵀ P J, in its lower triangle. Most Jacobians are sparse.
+            jacobian = jacobians[stepper.first[k + 1]]
+            for i in range(size):
+                for j in range(size):
+                    product[i, j] = 0.0
+                    q[i, j] = hessians[k, members[i], j]
+            for i in range(states):
+                for j in range(size):
+                    entry = jacobian[members[i], j]
+                    for other in range(states if entry != 0 else 0):
+                        product[j, other] += entry * to_go[i, other]
+            for i in range(states):
+                for j in range(size):
+                    entry = jacobian[members[i], j]
+                    for other in range(j, size if entry != 0 else 0):
+                        q[other, j] += entry * product[other, i]
+
+            last = stepper.blocks[block, FREE] if k == steps[0] else states
+            for pivot in range(size - 1, last - 1, -1):
+                column = members[pivot]
+                curvature = q[pivot, pivot] + damping[column]
+                if not curvature > 0:
+                    return False
+                pivots[k, column] = -1 / curvature
+                for i in range(pivot):
+                    gain = gains[k, column, i] = q[pivot, i] * pivots[k, column]
+                    for j in range(i + 1 if gain != 0 else 0):
+                        q[i, j] += gain * q[pivot, j]
+            for i in range(states):
+                for j in range(i + 1):
+                    to_go[i, j] = to_go[j, i] = q[i, j]
+    return True
+
+
+@loop
+def solve(
+    stepper: Stepper,
+    problem: Quadratic,
+    gradients: np.ndarray,
+    direction: np.ndarray,
+    blocks: np.ndarray,
+    steps: tuple[int, int],
+) -> float:
+    """Write the minimiser into `direction`, a row a sample. Returns by how much it lowers the quadratic."""
+    jacobians, _, gains, pivots, scratch = problem
+    q, to_go, decrease = scratch[0, 0], scratch[1, 0], 0.0
+    for block in blocks:
+        states, size, members = (
+            stepper.blocks[block, STATES],
+            stepper.blocks[block, SIZE],
+            stepper.members[block],
+        )
+        free = stepper.blocks[block, FREE]
+        for i in range(states):
+            to_go[i] = gradients[steps[1], members[i]]
+        for k in range(steps[1] - 1, steps[0] - 1, -1):
+            jacobian = jacobians[stepper.first[k + 1]]
+            for j in range(size):
+                q[j] = gradients[k, members[j]]
+                for i in range(states):
+                    q[j] += jacobian[members[i], j] * to_go[i]
+            for pivot in range(size - 1, (free if k == steps[0] else states) - 1, -1):
+                column = members[pivot]
+                direction[k, column] = q[pivot] * pivots[k, column]
+                decrease -= q[pivot] * direction[k, column] / 2
+                for i in range(pivot):
+                    q[i] += gains[k, column, i] * q[pivot]
+            for i in range(states):
+                to_go[i] = q[i]
+
+        for k in range(steps[0], steps[1]):
+            for j in range(free if k == steps[0] else states, size):
+                for i in range(j):
+                    direction[k, members[j]] += gains[k, members[j], i] * direction[k, members[i]]
+            jacobian = jacobians[stepper.first[k + 1]]
+            for i in range(states):
+                change = 0.0
+                for j in range(size):
+                    change += jacobian[members[i], j] * direction[k, members[j]]
+                direction[k + 1, members[i]] = change
+    return decrease
+
+
+def add_to_diagonal(stepper: Stepper, problem: Quadratic, weights: np.ndarray) -> None:
+    """`weights` has an entry for each column, or a row of them for each sample."""
+    blocks, places = (np.arange(stepper.members.shape[1]) < stepper.blocks[:, [SIZE]]).nonzero()
+    columns = stepper.members[blocks, places]
+    problem.hessians[:, columns, places] += weights[..., columns]
+
+
+def state_gains(stepper: Stepper, gains: np.ndarray) -> np.ndarray:
+    """Gains on the states alone: [step, input's column, state's column]."""
+    width = gains.shape[1]
+    found = np.zeros((len(gains), width, width))
+    for members, row in zip(stepper.members, stepper.blocks):
+        states, inputs = members[: row[STATES]], members[row[STATES] : row[SIZE]]
+        own = gains[:, inputs]
+        on_inputs = np.eye(len(inputs)) - own[..., row[STATES] : row[SIZE]]
+        found[:, inputs[:, None], states] = np.linalg.solve(on_inputs, np.nan_to_num(own[..., : row[STATES]]))
+    return found

@@ -1,0 +1,57 @@
+"""The numbers that steer `auto`. They are the same for every mission; an ablation passes other values.
+
+*Effort* is work counted in seconds of a typical core, and never read from a clock. So a seed gives one
+plan on any machine, under any load and on any number of threads. A *size* is a scale from `planning.scales`.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How one refinement runs. Gaps are shares of the cost by which the barrier may raise it."""
+
+    first_gap: float
+    last_gap: float
+    penalty: float  # at first, in costs for a violation of one size, squared
+    rounds: int = 30  # of the outer loop
+    iterations: int = 12  # of the inner loop, in a round
+    hold: bool = False  # keep the witnesses until they are met, in place of following the path as it moves
+    firm: bool = False  # never step through a wall
+    any_plan: bool = False  # stop as soon as it is feasible
+
+
+@dataclass(frozen=True)
+class Tuning:
+    # Refinement.
+    repair: Schedule = Schedule(0.1, 0.1, 1e3, rounds=14, iterations=6, any_plan=True)  # towards a first plan
+    fresh: Schedule = Schedule(0.03, 1e-3, 1e3)  # from a new route
+    move: Schedule = Schedule(5e-3, 1e-3, 1e3, rounds=16, hold=True)  # from near an optimum
+    polish: Schedule = Schedule(2e-4, 1e-6, 1e4, iterations=40, hold=True, firm=True)  # the last digits
+    stiff_start: float = (
+        0.02  # summed squared violations, in sizes, past which a start's penalties are softened
+    )
+    stalls: int = 3  # rounds in a row that may leave the violation much as it was
+    cg_tolerance: float = 0.01  # of the squared residual: an inexact step is enough between line searches
+    cg_iterations: int = 30  # past this, another Newton step gains more
+
+    # Which constraints are listed. Distances are in sizes.
+    few_obstacles: int = (
+        12  # up to this many, all are listed, which is quicker than looking for the near ones
+    )
+    skin: float = 0.12  # how far a path may move before its obstacles are listed again
+    obstacles_in_sight: int = 6  # for each agent and step; the skin is thinned until there are no more
+    near_obstacle: float = 0.2  # between samples, an obstacle with more room than this is left out
+    near_bound: float = 0.03  # likewise any other clause, which no path can jump over
+
+    # Local search.
+    gain: float = 2e-4  # the share of the cost that a move must save: less is within refinement's own gap
+    price: float = 0.02  # of the cost: a multiplier under this marks no event worth a move
+    most_events: int = 24  # the dearest ones
+
+    # Multistart.
+    same_cost: float = 2e-3  # optima whose costs differ by a smaller share are taken for one
+    promising: float = 0.04  # optima within this share of the best get every move
+    least_effort: float = 0.5  # before an optimum that was found a few times counts as the best
+    patience: float = 1.5  # effort with no gain, after which it stops
+    most_effort: float = 18.0  # about the longest that a user will wait

@@ -1,0 +1,125 @@
+"""The jobs that `auto` is made of, and the pool of threads that runs them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from queue import SimpleQueue
+
+import numpy as np
+
+from stlc.planning.run import Run
+from stlc.solvers.auto.ilqr.active_set import Overrides, Rigour
+from stlc.solvers.auto.ilqr.refine import Optimum, Refiner, Start
+from stlc.solvers.auto.local_search import improve
+from stlc.solvers.auto.options import Schedule, Tuning
+from stlc.solvers.auto.sampling.guides import Guides
+from stlc.solvers.auto.sampling.search import Attempt, Searcher
+
+
+@dataclass(frozen=True)
+class Outcome:
+    effort: float
+    optimum: Optimum | None = None
+    path: np.ndarray | None = None  # a search's best
+    shortfall: float = np.inf
+    rollouts: int = 0
+    evidence: float = 1.0  # what it counts for, if it ends at an optimum that is known already
+    exhausted: bool = False  # no move improves `optimum`
+
+
+class Worker:
+    """One thread's memory. A job's outcome depends on its arguments alone, and not on who runs it."""
+
+    def __init__(self, run: Run, tuning: Tuning) -> None:
+        self._run, self.instance, self.tuning = run, run.instance, tuning
+
+    @cached_property
+    def searcher(self) -> Searcher:
+        return Searcher(self.instance)
+
+    @cached_property
+    def guides(self) -> Guides:
+        return Guides(self.instance, self.searcher.integrator.stepper)
+
+    @cached_property
+    def refiner(self) -> Refiner:
+        return Refiner(self.instance, self.tuning, lambda: self._run.over)
+
+    @property
+    def can_refine(self) -> bool:
+        return self.instance.model.requirements.is_smooth
+
+    def search(self, attempt: Attempt) -> Outcome:
+        found = self.searcher.search(attempt)
+        return Outcome(found.effort, None, found.path, found.shortfall, found.rollouts)
+
+    def refine(self, path: np.ndarray, rigour: Rigour, schedule: Schedule, detached: bool = False) -> Outcome:
+        """With the path's own witnesses."""
+        if not self.can_refine:
+            return Outcome(0.0)
+        refiner = self.refiner.restarted()
+        overrides = Overrides(faces_of=path if schedule.hold else None)
+        optimum = refiner.refine(
+            Start(path, refiner.choose(path), rigour, overrides, detached=detached), schedule
+        )
+        return Outcome(refiner.effort, optimum)
+
+    def search_and_refine(
+        self, attempt: Attempt, rigour: Rigour, schedule: Schedule, evidence: float
+    ) -> Outcome:
+        found = self.search(attempt)
+        assert found.path is not None
+        refined = self.refine(found.path, rigour, schedule)
+        return replace(
+            found, effort=found.effort + refined.effort, optimum=refined.optimum, evidence=evidence
+        )
+
+    def settle(self, optimum: Optimum, rigour: Rigour, schedule: Schedule) -> Outcome:
+        """Refine an optimum further, or with more rigour."""
+        refiner = self.refiner.restarted()
+        choice = refiner.choose(optimum.path, optimum.arrivals)
+        found = refiner.refine(Start(optimum.path, choice, rigour, near=optimum), schedule)
+        return Outcome(refiner.effort, found)
+
+    def improve(self, optimum: Optimum, key: int, effort: float, thorough: bool) -> Outcome:
+        refiner = self.refiner.restarted()
+        optimum, exhausted = improve(refiner, optimum, np.random.default_rng(key), effort, thorough)
+        return Outcome(refiner.effort, optimum, exhausted=exhausted)
+
+
+Job = Callable[[Worker], Outcome]
+
+
+class Pool:
+    def __init__(self, run: Run, tuning: Tuning) -> None:
+        self._run, self._tuning = run, tuning
+        self.lead = Worker(run, tuning)  # the calling thread's own
+        self._workers = [self.lead]
+
+    def run(self, jobs: Sequence[Job], threaded: bool) -> Iterator[Outcome]:
+        """The outcomes in order. Short jobs are not worth a thread, since their Python parts take turns."""
+        run = self._run
+        count = min(run.options.threads, len(jobs)) if threaded and not run.instance.plant else 1
+        if count == 1:
+            yield from (job(self.lead) for job in jobs if not run.over)
+            return
+        self._workers += [Worker(run, self._tuning) for _ in range(count - len(self._workers))]
+        idle: SimpleQueue[Worker] = SimpleQueue()
+        for worker in self._workers[:count]:
+            idle.put(worker)
+
+        @np.errstate(all="ignore")
+        def perform(job: Job) -> Outcome:
+            worker = idle.get()
+            try:
+                return Outcome(0.0) if run.over else job(worker)
+            finally:
+                idle.put(worker)
+
+        with ThreadPoolExecutor(count) as threads:
+            try:
+                yield from threads.map(perform, jobs)
+            except KeyboardInterrupt:
+                run.interrupt()  # so that the other threads stop
+                raise

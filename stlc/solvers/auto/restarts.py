@@ -1,0 +1,70 @@
+"""Random restarts of the search. Their settings are drawn, not tuned: over many, some suit the mission."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from stlc.planning.run import Run
+from stlc.solvers.auto.ilqr.active_set import Rigour
+from stlc.solvers.auto.pool import Job, Worker
+from stlc.solvers.auto.sampling.search import Attempt
+
+LONG = 60  # steps, past which a repair costs more than a second search
+
+
+class Restarts:
+    def __init__(self, run: Run, worker: Worker) -> None:
+        self._run, self._worker = run, worker
+        self.rng = np.random.default_rng(run.options.seed)
+
+    def key(self) -> int:
+        return int(self.rng.integers(2**52))
+
+    def openings(self) -> Iterator[Attempt]:
+        """Short searches for a first plan, one with each guide."""
+        generations, blocks = (8, 2) if self._run.problem.steps > LONG else (20, 4)
+        guides = self._worker.guides
+        for index in range(len(guides)):
+            yield Attempt(guides[index], self.key(), knots=6, generations=generations, blocks=blocks)
+
+    def draw(self, solved: bool, rigour: Rigour) -> Job:
+        """A soft penalty lets a path slide to a better route; a stiff one keeps it out of walls."""
+        rng, worker, best = self.rng, self._worker, self._run.results.best
+        attempt = Attempt(
+            worker.guides[rng.integers(len(worker.guides))],
+            self.key(),
+            knots=int(self._between(4, 64, lean=1.5)),
+            generations=int(self._between(8, 64)),
+            spread=self._between(1.3, 0.3, lean=2),
+            between=rigour.between and rng.random() < 0.5,
+        )
+        evidence = 1.0
+        if best and best.finite and rng.random() < (0.25 if solved else 0.4):
+            knots, spread = int(attempt.knots * self._between(1, 3)), self._between(0.02, 0.7)
+            attempt = replace(
+                attempt, around=self._run.instance.path_of(best.trace), knots=knots, spread=spread
+            )
+            evidence = (
+                0.1  # coming back to the best plan from near it says little about better ones elsewhere
+            )
+        elif rng.random() < 0.15:  # hardly a search: refinement from rest often takes the straightest route
+            attempt = replace(attempt, spread=0.03, generations=1)
+        if best and solved:
+            size = max(abs(best.objective), 1e-3 * self._run.instance.scales.cost)
+            attempt = replace(attempt, cost_weight=self._between(0.03, 1) / size)
+        if rng.random() < 0.5:
+            kinds = worker.searcher.scoring.kinds
+            emphasis = [
+                self._between(1 / 8, 8) * (4 if kind in ("limit", "whole plan") else 1) for kind in kinds
+            ]
+            attempt = replace(attempt, emphasis=np.array(emphasis))
+        schedule = replace(worker.tuning.fresh, penalty=self._between(1e2, 3e4), hold=rng.random() < 0.5)
+        return partial(
+            Worker.search_and_refine, attempt=attempt, rigour=rigour, schedule=schedule, evidence=evidence
+        )
+
+    def _between(self, low: float, high: float, lean: float = 1.0) -> float:
+        """Even in the logarithm, or with a `lean` above 1, nearer to `low`."""
+        return low * (high / low) ** self.rng.random() ** lean
