@@ -1,30 +1,28 @@
-"""One closed loop on the plant in float64, for controllers that are called from Python."""
+"""One closed loop on the plant, for controllers that are called from Python."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from stlc.planning.plan import Plan
-from stlc.planning.run import Run
+from stlc.planning.instance import Instance
 
 
-def drive(run: Run, control: Callable[[int, np.ndarray], Any], noise: np.ndarray | None = None) -> np.ndarray:
-    """The trace that results where `control(k, trace)` gives each input. `noise` is added to the states."""
-    stepper, trace = run.confirmer.stepper, run.known.copy()
-    for k in range(run.start, stepper.steps):
-        trace[stepper.input_rows, k] = control(k, trace)
-        stepper._replace(steps=k + 1).roll(trace, k)
+def drive(
+    instance: Instance, control: Callable[[int, np.ndarray], Any], noise: np.ndarray | None = None
+) -> np.ndarray:
+    """The trace that results where `control(k, trace)` gives each input, which `Run.at_samples` can judge.
+
+    The inputs are saturated, as a plan's are. `noise` has a row for each step, which is added to the states.
+    """
+    model, first = instance.model, instance.mesh.first
+    integrator = instance.integrator()
+    path = instance.known_path.copy()
+    trace = instance.known.copy()
+    for k in range(instance.start, instance.problem.steps):
+        path[first[k], model.input_columns] = control(k, trace)
+        integrator.roll(path, k, k + 1, saturate=True)
         if noise is not None:
-            trace[: noise.shape[1], k + 1] += noise[k]
+            path[first[k + 1], : noise.shape[1]] += noise[k]
+        trace[:, k : k + 2] = path[first[k : k + 2], : len(trace)].T
     return trace
-
-
-def judged(run: Run, trace: np.ndarray) -> Plan:
-    """A finished trace as the confirmation sees it, at the samples alone."""
-    confirmer = run.confirmer
-    usual, confirmer.between_samples = confirmer.between_samples, False
-    try:
-        return confirmer.confirm(np.empty((0, len(run.problem.u))), trace, run.problem.steps)
-    finally:
-        confirmer.between_samples = usual

@@ -13,14 +13,14 @@ import numpy as np
 from stlc.codegen.emit import KEY, LANES
 from stlc.codegen.float32 import normals
 from stlc.codegen.native import addresses, build, empty
-from stlc.control.closed_loop import drive, judged
+from stlc.control.closed_loop import drive
 from stlc.control.policy import Policy
 from stlc.control.scores import scores
 from stlc.errors import StlcError
 from stlc.ir.expr import const, substitute, var, variables
 from stlc.ir.problem import Problem
 from stlc.ir.saturation import LEEWAY
-from stlc.ir.system import discretise
+from stlc.planning.instance import Instance
 from stlc.planning.plan import Plan
 from stlc.planning.run import Run
 from stlc.runtime.program import Program
@@ -135,8 +135,8 @@ def _median(values: np.ndarray) -> float:
 class Simulator:
     """The kernels of one problem. Keep it: policies that differ only in their tables share them."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.system = problem, discretise(problem)
+    def __init__(self, instance: Instance) -> None:
+        self.instance, self.problem, self.system = instance, instance.problem, instance.system
         self._rollouts: dict[tuple[Any, ...], Rollout] = {}
 
     def run(
@@ -146,17 +146,16 @@ class Simulator:
         *,
         seed: int = 0,
         threads: int = 1,
-        signals: np.ndarray | None = None,
         ranges: Ranges | None = None,
-        past: tuple[np.ndarray, int] | None = None,
     ) -> Simulation:
         """Run i meets the same noise and start whatever the policy, `runs` or `threads`.
 
-        With `past`, a trace and a sample, every run follows that trace up to that sample.
+        Every run follows the instance's history, if it has one.
         """
         problem = self.problem
         check_runs(runs, seed, threads)
-        signals = np.empty((0, problem.steps + 1)) if signals is None else np.ascontiguousarray(signals)
+        signals = np.ascontiguousarray(self.instance.signals)
+        past = (self.instance.known, self.instance.start) if self.instance.start else None
         if not any(problem.noise) and not ranges:
             return self._undisturbed(policy, runs, signals)
         (low, high), rollout, judge = start_offsets(problem, ranges or {}), self._rollout(policy), self.judge
@@ -164,7 +163,7 @@ class Simulator:
         table, count = np.ascontiguousarray(policy.law.table[:, samples]), len(problem.x)
 
         def new_block() -> Block:
-            block = Block(rollout, signals, table)
+            block = Block(rollout, problem, signals, table, 2 * self.instance.scales.substeps)
             if past:
                 known, start = past
                 block.resume(known, start)
@@ -222,18 +221,12 @@ class Simulator:
 
     def _within_limits(self, states: np.ndarray, inputs: np.ndarray, signals: np.ndarray) -> dict[str, Any]:
         """A float32 run as a trace, with no input left past a limit by rounding."""
-        run = Run(self.problem, signals=signals)
-
-        def control(k: int, trace: np.ndarray) -> np.ndarray:
-            trace[: states.shape[1], k] = states[k]
-            return inputs[k]
-
-        limited = drive(run, control)[run.confirmer.stepper.input_rows, : len(states)]
+        limited = drive(self.instance, lambda k, _: inputs[k])[self.instance.model.input_columns]
         return self.problem.trajectory(states, limited.T, signals)
 
     def _undisturbed(self, policy: Policy, runs: int, signals: np.ndarray) -> Simulation:
         """All runs are the same one. It is run in float64, since a plan may have no margin at all."""
-        problem, plan = self.problem, followed(Run(self.problem, signals=signals), policy)
+        problem, plan = self.problem, followed(self.instance, policy)
         return Simulation(
             {name: np.full(runs, value) for name, value in plan.tasks.items()},
             np.full(runs, plan.finite and not plan.broken_limits),
@@ -253,18 +246,25 @@ class Simulator:
             moved[LEEWAY] = const(1e-6)
             following = substitute([value - origin for value, origin in zip(policy.memory, origins)], moved)
             applied, kept = substitute(law.inputs, moved), dict(zip(carries, following))
-            self._rollouts[key] = Rollout(self.system, applied, shared=law.columns, carries=kept, noisy=True)
+            self._rollouts[key] = Rollout(
+                self.system,
+                applied,
+                shared=law.columns,
+                carries=kept,
+                noisy=True,
+                substepped=not self.system.is_exact,
+            )
         return self._rollouts[key]
 
     @cached_property
     def judge(self) -> Program:
-        return scoring(self.problem, scores(self.problem))
+        return scoring(self.system, scores(self.problem))
 
 
-def followed(run: Run, policy: Policy) -> Plan:
+def followed(instance: Instance, policy: Policy) -> Plan:
     """A policy's one run without noise, in float64."""
-    dt, count = run.problem.dt, len(run.problem.x)
-    return judged(run, drive(run, lambda k, trace: policy(k * dt, trace[:count, k])))
+    dt, count = instance.problem.dt, len(instance.problem.x)
+    return Run(instance).at_samples(drive(instance, lambda k, trace: policy(k * dt, trace[:count, k])))
 
 
 def start_offsets(problem: Problem, ranges: Ranges) -> np.ndarray:

@@ -15,7 +15,7 @@ from stlc.ir.fields import stored
 from stlc.ir.operators import OPERATORS
 from stlc.ir.problem import Problem
 from stlc.ir.saturation import retreat, saturated
-from stlc.ir.system import constants
+from stlc.ir.system import constants, system_of
 from stlc.planning.plan import Law
 
 
@@ -39,20 +39,20 @@ class Policy:
 
         The inputs of a `plan`'s trace keep the limits, so the policy can fall back on them.
         """
-        system = discretise(replace(problem, tasks=(), cost=None), problem.x)  # only limits need a memory
+        system = system_of(replace(problem, tasks=(), cost=None, dynamics=tuple(problem.x), plant=None))
         count, samples = len(problem.x), law.table.shape[1]
         known: dict[Expr, Any] = constants(problem)
         limited = system.causal(saturated(problem, thorough=True))
         inputs = substitute(limited, dict(zip(problem.u, law.inputs)))
-        trace, table = np.transpose([system.initial] * samples), law.table
+        trace, table = np.transpose([system.initial(problem)] * samples), law.table
         if plan is not None:  # its memories are the plant's, and the rows after them join the table
             rest = plan[len(system.x) - len(system.leaves) :, :samples]
-            system.remember(trace := np.vstack([plan[:count, :samples], trace[count:], rest]))
+            system.remember(trace := np.vstack([plan[:count, :samples], trace[count:], rest]), problem)
             table = np.vstack([table, rest])
             planned = variables("table", len(table))[len(law.table) :]
             inputs = retreat(problem, inputs, planned[: len(inputs)])
             known |= zip(problem.w, planned[len(inputs) + 1 :])
-        memory = substitute(system.advance[count:], dict(zip(problem.u, inputs)))
+        memory = substitute(system.remembered, dict(zip(problem.u, inputs)))
         inputs, memory = substitute(inputs, known), substitute(memory, known)
         return cls(Law(inputs, table), count, problem.dt, memory, trace[count : len(system.x)].T.copy())
 
