@@ -213,14 +213,16 @@ class Mission:
         `ranges` gives the lowest and highest start of some states. `data` defaults to the solution's
         signals. Params that were replaced for the solve stay replaced, unless `params` names them.
         """
+        from stlc.compiler import compile_model
         from stlc.control.monte_carlo import Simulator
-        from stlc.studies.simulate import problem_for, stored_signals
+        from stlc.planning.instance import Instance
+        from stlc.studies.simulate import problem_for, stored_forecast
 
         problem = problem_for(solution, self.source, params)
-        stored = stored_signals(solution, problem) if data is None else None
-        signals = _forecast(problem, data) if stored is None else stored
-        return Simulator(problem).run(
-            solution.policy, runs, seed=seed, threads=threads or _cores(), signals=signals, ranges=ranges
+        stored = stored_forecast(solution, problem) if data is None else None
+        instance = Instance(compile_model(problem), problem, stored or _forecast(problem, data))
+        return Simulator(instance).run(
+            solution.policy, runs, seed=seed, threads=threads or _cores(), ranges=ranges
         )
 
     def compare(
@@ -243,10 +245,9 @@ class Mission:
 
         if isinstance(methods, str):
             methods = methods.replace(",", " ").split()
-        problem = self.with_params(params)
         shared: dict[str, Any] = {"seed": seed, "time_limit": time_limit, "threads": threads or _cores()}
         solve = partial(self.solve, params=params, data=data, progress=progress, **shared)
-        comparison = compare(problem, solve, methods, runs, signals=_forecast(problem, data), **shared)
+        comparison = compare(self.instance(params, data), solve, methods, runs, **shared)
         return replace(comparison, input_files=input_files(self.files, data))
 
     def sweep(

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import time
 
 import numpy as np
 import pytest
@@ -30,11 +29,11 @@ WINDY = MODEL + "plant { p' = u + [0.1, -0.05] }\nnoise p = 0.11"
 DASH = [[1.0, 0]] * 20 + [[0, 0]] * 20
 
 
-def planned(text, inputs, signals=None, params=None):
+def planned(text, inputs, data=None, params=None):
     """The solution with these inputs, so that no method is needed."""
-    run = Run(stlc.parse(text).with_params(params), signals=signals)
+    run = Run(stlc.parse(text).instance(params, data))
     run.offer(np.array(inputs, float))
-    return Solution.of(run, time.perf_counter())
+    return Solution.of(run)
 
 
 @pytest.fixture(scope="module")
@@ -147,7 +146,7 @@ def test_without_noise_a_plan_with_no_margin_succeeds():
 def test_signals_default_to_the_solutions():
     text = "horizon 2 step 1 signal cap state x = 0 input u dynamics { next x = u }"
     text += " noise x = 0.01 task always x <= cap"
-    mission, saved = stlc.parse(text), planned(text, [[0], [0]], signals=np.ones((1, 3)))
+    mission, saved = stlc.parse(text), planned(text, [[0], [0]], data={"t": [0], "cap": [1]})
     assert mission.simulate(saved, 50).success_rate == 1
     assert mission.simulate(saved, 50, data={"t": [0, 1, 2], "cap": [1, 1, -1]}).success_rate == 0
 

@@ -88,11 +88,10 @@ def test_a_mission_past_a_limit_is_refused_within_caps(name, shell, tmp_path):
     assert len(done.stderr) < 1000
 
 
-def test_the_fine_grid_counts_towards_memory(monkeypatch):
+def test_a_long_horizon_counts_towards_memory(monkeypatch):
     monkeypatch.setattr(compiler, "_memory", lambda: 2e9)
-    compiler._check_fits(stlc.parse(LONG.replace("x' =", "next x =")).problem, threads=1)
     with pytest.raises(stlc.MissionError, match="GB of memory"):
-        compiler._check_fits(stlc.parse(LONG).problem, threads=1)
+        stlc.parse(LONG).solve(threads=1)
 
 
 @pytest.mark.parametrize(("presses", "finishes"), [(1, True), (2, False)])
@@ -108,8 +107,8 @@ def test_only_a_second_ctrl_c_cuts_into_guarded_work(presses, finishes):
 @pytest.mark.parametrize(
     "place",
     [
-        "stlc.solvers.auto.terms.Terms.__init__",  # compiling the refinement
-        "stlc.solvers.auto.campaign.Campaign.polish",
+        "stlc.solvers.auto.ilqr.refine.Refiner.__init__",
+        "stlc.solvers.auto.multistart.Multistart.polish",
         "stlc.control.reliability.success",
         "stlc.control.tracking.tracking_law",
         "stlc.solution.to_csv",
@@ -126,7 +125,7 @@ def test_ctrl_c_at_any_stage_keeps_the_plan(place, mission, tmp_path, monkeypatc
         return usual(*args)
 
     if place.endswith("success"):  # first, or the module that this imports would keep the other patch
-        monkeypatch.setattr("stlc.solvers.auto.clearance.make_room", lambda *_: None)
+        monkeypatch.setattr("stlc.solvers.auto.tightening.make_room", lambda *_: None)
         mission.write_text(MISSION + " noise x = 0.01")
     monkeypatch.setattr(place, interrupted)
     done = run("solve", mission, "--out", tmp_path / "out", "--threads", 1)
@@ -136,7 +135,7 @@ def test_ctrl_c_at_any_stage_keeps_the_plan(place, mission, tmp_path, monkeypatc
 
 
 def test_ctrl_c_while_a_failure_is_explained_keeps_the_attempt(monkeypatch):
-    monkeypatch.setattr("stlc.planning.diagnosis.shortfalls", lambda run: press_ctrl_c())
+    monkeypatch.setattr("stlc.planning.diagnosis.shortfalls", lambda *_: press_ctrl_c())
     solution = stlc.parse(MISSION).solve(params={"goal": 9}, time_limit=0.05)
     assert solution.result["interrupted"] and solution.unmet
     assert "interrupted" in solution.result["reasons"][-1]

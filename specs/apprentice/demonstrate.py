@@ -10,7 +10,7 @@ import numpy as np
 import stlc
 from stlc.control.monte_carlo import start_offsets
 from stlc.ir.expr import evaluate
-from stlc.ir.system import constants, discretise
+from stlc.ir.system import constants, system_of
 from stlc.solution import to_csv
 
 HERE = Path(__file__).parent
@@ -96,7 +96,7 @@ def drawer(x, careless):
 def in_dynamics(name, rng):
     """A demonstration ends three steps after it satisfies the spec, so lengths differ."""
     mission = stlc.load(HERE / f"{name}.stl")
-    problem, system = mission.problem, discretise(mission.problem)
+    problem, system = mission.problem, system_of(mission.problem)
     for kind in KINDS:
         x, states, inputs = problem.initial + rng.uniform(*start_offsets(problem, ranges(name))), [], []
         for k in range(problem.steps // 3 if kind == "short" else problem.steps + 1):
@@ -106,7 +106,7 @@ def in_dynamics(name, rng):
                 system.saturated, known | dict(zip(problem.u, wanted * (0.4 if kind == "short" else 1)))
             )
             states.append(x), inputs.append(u)
-            x = np.array(evaluate(system.advance, known | dict(zip(problem.u, u))))
+            x = np.array(evaluate(system.advance(), known | dict(zip(problem.u, u))))
             trace = problem.trajectory(np.array(states), np.array(inputs), np.empty((0, k + 1)))
             trace["t"] = trace["t"][: k + 1]
             if (

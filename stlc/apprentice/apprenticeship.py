@@ -16,6 +16,8 @@ from stlc.apprentice.reward import Reward
 from stlc.control.monte_carlo import Ranges, followed, tally
 from stlc.errors import StlcError, missing_extra
 from stlc.ir.problem import Problem
+from stlc.planning.instance import Instance
+from stlc.planning.model import Model
 from stlc.planning.run import Run
 from stlc.report.apprentice import RewardMap, page
 from stlc.solution import FORMAT, Solution, identity, opened
@@ -105,7 +107,7 @@ def learn(
         seconds = {"compile": ready - began, "solve": time.perf_counter() - ready, "first_satisfying": None}
         steps = world.steps  # before the trials add theirs
         trials = world.trials(learning.policy)
-        solution = _own_start(problem, learning, began) if env is None else _one_episode(problem, learning)
+        solution = _own_start(problem, learning) if env is None else _one_episode(problem, learning)
 
     if all(episode.failed for episode in shown):
         world.judge.notes.append("no demonstration satisfies the spec, so those that fail least stood in")
@@ -135,11 +137,12 @@ def learn(
     return Apprenticeship(**vars(solution), reward=reward, _reward_map=reward_map)
 
 
-def _own_start(problem: Problem, learning: Learning, began: float) -> Solution:
+def _own_start(problem: Problem, learning: Learning) -> Solution:
     """The policy's run from the spec's own start, confirmed as any plan is."""
-    run = Run(problem, rollouts=learning.world.steps // problem.steps)
-    run.offer(followed(run, learning.policy).inputs)
-    return Solution.of(run, began)
+    run = Run(Instance(Model(problem)))
+    run.results.rollouts = learning.world.steps // problem.steps
+    run.offer(followed(run.instance, learning.policy).inputs)
+    return Solution.of(run)
 
 
 def _one_episode(problem: Problem, learning: Learning) -> Solution:

@@ -24,7 +24,9 @@ from stlc.ir.expr import TIME, ZERO, Expr, dot, evaluate, kinds, substitute, var
 from stlc.ir.formula import TRUE, Always, And, Formula, conjuncts, normal_form
 from stlc.ir.problem import Problem, Task, named
 from stlc.ir.semantics import Number, integral
-from stlc.ir.system import constants, discretise
+from stlc.ir.system import constants
+from stlc.planning.instance import Instance
+from stlc.planning.model import Model
 from stlc.planning.plan import Law
 from stlc.runtime.rollout import Block, Rollout, scoring
 from stlc.solvers.networks.network import Adam, Network
@@ -60,14 +62,15 @@ class Dynamics:
         limits = tuple(limit for limit in problem.limits if "input" not in reads(limit.formula))
         columns = {leaf: at for at, leaf in enumerate(problem.x)}
         self.judge = Judge(replace(problem, limits=limits), columns, len(columns))
-        self.system = discretise(problem)
         self.margins = margins(problem, columns, len(columns))
         if problem.steps > MOST_STEPS or len(problem.x) + len(problem.u) > MOST_VARIABLES:
             message = f"an apprentice takes {MOST_STEPS} steps and {MOST_VARIABLES} states and inputs at most"
             raise problem.error("too-large", message, problem.horizon_span, "try a longer step")
         self.features = _features(problem, self.margins)
         self.viable = _viable(problem)
-        self.simulator = Simulator(replace(problem, tasks=(*problem.tasks, Task("", self.viable))))
+        instance = Instance(Model(replace(problem, tasks=(*problem.tasks, Task("", self.viable)))))
+        self.system = instance.system
+        self.simulator = Simulator(instance)
         self.adam = Adam()
         self.cloning = cloning
 
@@ -184,18 +187,20 @@ class Dynamics:
         problem = self.problem
         weights = variables("weight", len(self.network.weights))
         law = self.network.expressions(self.features, weights)
-        self.block = Block(Rollout(self.system, law, scalars=weights, noisy=True), np.empty((0, 0)))
+        substeps = self.simulator.instance.scales.substeps
+        rollout = Rollout(self.system, law, scalars=weights, noisy=True, substepped=substeps > 1)
+        self.block = Block(rollout, problem, np.empty((0, 0)), substeps=substeps)
         *tasks, _viability, limits, _finite, _cost = scores(self.simulator.problem)
         weights = variables("weight", len(reward.model.weights))
         (unclipped,) = reward.model.expressions(reward.features, weights)
         mean_reward = integral(unclipped.at_least(-1).at_most(1)) / problem.times[-1]
         outputs = [*tasks, limits, mean_reward]
-        self.binding = self.block.bind(scoring(problem, outputs, dict.fromkeys(weights, 0.0)))
+        self.binding = self.block.bind(scoring(self.system, outputs, dict.fromkeys(weights, 0.0)))
 
     def _input_bounds(self, demonstrations: list[Episode]) -> np.ndarray:
         """Each input's least and greatest value by its limits, or else by the demonstrations."""
         problem = self.problem
-        known = constants(problem) | dict(zip(self.system.x, self.system.initial)) | {TIME: 0.0}
+        known = constants(problem) | dict(zip(self.system.x, self.system.initial(problem))) | {TIME: 0.0}
         huge = 1e9 * np.eye(len(problem.u))  # one input at a time, for the limits to saturate
         bounds = np.empty((2, len(problem.u)))
         for bound, asked in zip(bounds, (-huge, huge)):

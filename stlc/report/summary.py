@@ -4,14 +4,18 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from stlc.frontend.render import printable
 from stlc.report.table import aligned
 
-COLOURS = {"satisfied": "green", "below_margin": "yellow"}
+if TYPE_CHECKING:
+    from stlc.planning.run import Run
+
+COLOURS = {"satisfied": "green", "below_margin": "yellow", "unbounded": "yellow"}
+REFRESH = 0.05  # seconds between two progress lines
 
 
 def summary(result: dict[str, Any]) -> str:
@@ -26,8 +30,7 @@ def summary(result: dict[str, Any]) -> str:
     if "success_rate" in result:
         facts["noise"] = f"{result['success_rate']:.1%} of noisy runs succeed"
     if status == "satisfied":
-        finer = " and on a grid ten times finer" if result["checked"] == "fine grid" else ""
-        facts["checked"] = f"in float64, at the samples{finer}"
+        facts["checked"] = _checked(result)
     first = seconds["first_satisfying"]
     early = "" if first is None else f" (first plan in {duration(first)})"
     solving, compiling = duration(seconds["solve"]), duration(seconds["compile"])
@@ -37,6 +40,15 @@ def summary(result: dict[str, Any]) -> str:
     if remarks := result["reasons"] + result["notes"]:
         lines += ["", *(f"  - {printable(remark)}" for remark in remarks)]
     return "\n".join(lines)
+
+
+def _checked(result: dict[str, Any]) -> str:
+    if result["checked"] != "continuous":
+        return "in float64, at the samples"
+    if not result["unbounded"]:
+        return "in float64, at every instant"
+    sampled = ", ".join(f"`{text}`" for text in result["unbounded"])
+    return f"in float64, at every instant, but only at sampled times for {sampled}"
 
 
 def _task_table(result: dict[str, Any]) -> list[str]:
@@ -60,28 +72,35 @@ def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 0.1 else f"{seconds * 1e3:.2g} ms"
 
 
+class ProgressLine:
+    """A solve's `progress`. It is called with the run, and told when a compilation starts and ends."""
+
+    def __init__(self, show: Callable[[str], Any]) -> None:
+        self._show = show
+        self._text = "preparing"
+        self._shown_at = -REFRESH
+
+    def __call__(self, run: "Run") -> None:
+        if time.monotonic() - self._shown_at < REFRESH:
+            return
+        self._shown_at = time.monotonic()
+        self._text = f"{run.stage}: {run.results.rollouts:,} rollouts"
+        if best := run.results.best:
+            self._text += f", best {best.status.replace('_', ' ')}, robustness {best.robustness:.3g}"
+            self._text += "" if best.cost is None else f", cost {best.cost:.6g}"
+        self._show(self._text)
+
+    def compiling(self, has_started: bool) -> None:
+        self._show("compiling (the result is cached for next time)" if has_started else self._text)
+
+
 @contextmanager
-def live_progress() -> Iterator[Callable[[Any], None] | None]:
+def live_progress() -> Iterator[ProgressLine | None]:
     """A status line on standard error, if that is a terminal."""
     if not sys.stderr.isatty():
         yield None
         return
     from rich.console import Console
 
-    shown = 0.0
-    with Console(stderr=True).status("compiling") as status:
-
-        def show(run: Any) -> None:
-            nonlocal shown
-            if run.stage == "compiling":
-                status.update("compiling (the result is cached for next time)")
-            elif time.monotonic() - shown > 0.05:
-                shown = time.monotonic()
-                best = run.best
-                text = f"{run.stage}: {run.rollouts:,} rollouts"
-                if best:
-                    text += f", best {best.status.replace('_', ' ')}, robustness {best.robustness:.3g}"
-                    text += "" if best.cost is None else f", cost {best.cost:.6g}"
-                status.update(text)
-
-        yield show
+    with Console(stderr=True).status("preparing") as status:
+        yield ProgressLine(status.update)

@@ -15,8 +15,8 @@ from stlc._util.files import to_json, write_whole
 from stlc._util.inputs import InputFiles, spare_inputs
 from stlc.control.monte_carlo import Simulator, check_runs, tally
 from stlc.errors import MissionError, StlcError
-from stlc.ir.problem import Problem
-from stlc.planning.run import NotApplicable, Run
+from stlc.planning.instance import Instance
+from stlc.planning.run import NotApplicable, Options, Run, Warm
 from stlc.solution import ATTEMPT, Solution, holds_confirmed_plan, output_files, spare_plans
 from stlc.solvers import METHODS
 
@@ -86,7 +86,7 @@ def check_folder(folder: Path, inputs: InputFiles) -> None:
 
 
 def compare(
-    problem: Problem,
+    instance: Instance,
     solve: Callable[..., Solution],
     methods: Sequence[str] | None,
     runs: int,
@@ -94,15 +94,14 @@ def compare(
     seed: int,
     time_limit: float | None,
     threads: int,
-    signals: np.ndarray | None,
 ) -> Comparison:
-    """`solve(method=...)` solves the problem. A method that fails loses no other, and nor does Ctrl-C."""
+    """`solve(method=...)` solves the instance. A method that fails loses no other, and nor does Ctrl-C."""
     check_runs(runs, seed, threads)
     names = list(dict.fromkeys(METHODS if methods is None else methods))
     if not names or not set(names) <= METHODS.keys():
         wrong = "".join(f"there is no method `{name}`; " for name in names if name not in METHODS)
         raise StlcError(f"{wrong}choose one or more of {', '.join(METHODS)}")
-    comparison, simulator = Comparison(), Simulator(problem)
+    comparison, simulator = Comparison(), Simulator(instance)
     for name in names:
         row: dict[str, Any] = dict.fromkeys(FIGURES) | {"status": "error", "notes": []}
         comparison.methods[name] = row
@@ -111,11 +110,12 @@ def compare(
             row |= _figures(solution)
             if solution.result["interrupted"]:
                 raise KeyboardInterrupt
-            if name == "mpc" and any(problem.noise):
-                run = Run(problem, seed, time_limit=time_limit, signals=signals, warm=solution.inputs)
+            if name == "mpc" and any(instance.problem.noise):
+                warm = Warm(solution.states, solution.inputs)
+                run = Run(instance, Options(seed, time_limit=time_limit, warm=warm))
                 row |= _closed_loops(run, runs, row["notes"])
                 continue
-            simulation = simulator.run(solution.policy, runs, seed=seed, threads=threads, signals=signals)
+            simulation = simulator.run(solution.policy, runs, seed=seed, threads=threads)
             row |= tally(simulation.succeeded)
             if name != "mpc":
                 row["step_seconds"] = _call_seconds(solution)
@@ -167,7 +167,7 @@ def _closed_loops(run: Run, runs: int, notes: list[str]) -> dict[str, Any]:
     from stlc.solvers.baselines.mpc import trials
 
     outcomes, step_seconds = trials(run, runs)
-    if run.interrupted:
+    if run.results.interrupted:
         raise KeyboardInterrupt
     if len(outcomes) < runs:
         notes.append(f"the time limit allowed {len(outcomes)} of the {runs:,} noisy runs")

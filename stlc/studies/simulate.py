@@ -7,6 +7,7 @@ import numpy as np
 
 from stlc.errors import Source, StlcError
 from stlc.frontend import compile_problem
+from stlc.ir.forecast import Forecast
 from stlc.ir.problem import Problem, Variable
 from stlc.solution import Solution, identity
 
@@ -35,7 +36,7 @@ def problem_for(solution: Solution, source: Source, params: Mapping[str, Any] | 
     return problem
 
 
-def stored_signals(solution: Solution, problem: Problem) -> np.ndarray | None:
+def stored_forecast(solution: Solution, problem: Problem) -> Forecast | None:
     """The signals that the solution was planned for, if they are all that the mission reads."""
     own = solution.problem
     if not {*map(_declared, problem.signals)} <= {*map(_declared, own.signals)}:
@@ -46,7 +47,7 @@ def stored_signals(solution: Solution, problem: Problem) -> np.ndarray | None:
         if signal.type == "text" and own.texts != problem.texts:  # only the texts that it tests are stored
             return None
         rows.append(own.numbers(solution.trajectory[signal.name])[samples].T)
-    return np.vstack(rows)
+    return Forecast(problem.times, np.vstack(rows))
 
 
 def _params(source: Source, replaced: Mapping[str, Any]) -> dict[str, Any]:

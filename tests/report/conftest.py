@@ -1,5 +1,3 @@
-import time
-
 import numpy as np
 import pytest
 
@@ -13,9 +11,9 @@ def driven():
     """The solution that given inputs make of a mission, with no search."""
 
     def drive(text, inputs):
-        problem = stlc.parse(text).problem
-        run = Run(problem)
+        run = Run(stlc.parse(text).instance())
+        problem = run.problem
         run.offer(np.broadcast_to(inputs, (problem.steps + 1, len(problem.u))))
-        return Solution.of(run, time.perf_counter())
+        return Solution.of(run)
 
     return drive
