@@ -48,7 +48,7 @@ def with_peer(peer, mission, seeds):
         first_plan = peer.planner(mission.problem)
     except Unsupported as reason:
         return str(reason)
-    run = Run(mission.problem)
+    run = Run(mission.instance())
     return median(first_plan(seed, lambda inputs: run.confirm(inputs).confirmed) for seed in seeds)
 
 

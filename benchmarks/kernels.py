@@ -107,11 +107,11 @@ def stlc_rollouts():
     """The kernel also draws the samples, which the peers are given."""
     import stlc
     from stlc.planning.run import Run
-    from stlc.solvers.pi2 import Clauses, Exploration, Kernels, Learner, prepare
+    from stlc.solvers.pi2 import Exploration, Learner, compiled, prepare
 
-    run = Run(stlc.load(CONVOY).problem)
-    clauses, settings = Clauses(run.problem), run.problem.settings
-    kernels = Kernels(run.confirmer.system, None, lambda _: clauses.outputs)
+    run = Run(stlc.load(CONVOY).instance())
+    clauses, kernels = compiled(run)
+    settings = run.problem.settings
     with Learner(run, kernels, Exploration(SAMPLES, settings.covariance, 0)) as learner:
         prepare(learner, clauses, settings)
         blocks = -(-SAMPLES // 16)

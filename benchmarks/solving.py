@@ -5,19 +5,26 @@ python benchmarks/solving.py [--seeds N] [bench] [fields] [stages]
 
 import argparse
 import math
+import os
 import re
-from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean, median
-from unittest.mock import patch
 
 from measuring import table
 
 import stlc
-from stlc.solvers.auto import campaign, crew, guides, tactics
+from stlc import compiler
+from stlc.codegen.clock import compile_clock
+from stlc.planning.run import Clock, Options
+from stlc.solution import Solution
+from stlc.solvers.auto.options import Tuning
 
 SPECS = Path(__file__).parents[1] / "specs"
+ABLATIONS = {
+    "nothing": {},
+    "moves of events": {"most_events": 0},
+    "restarts after the first optimum": {"least_effort": 0.0, "patience": 0.0},
+}
 
 
 def best_known(folder):
@@ -31,14 +38,17 @@ def solutions(path, best, seeds, **options):
     """Each seed's result, with its cost as a multiple of the best known."""
     mission, data = stlc.load(path), path.with_suffix(".csv")
     for seed in range(seeds):
-        found = mission.solve(seed=seed, data=data if data.exists() else None, **options)
+        with compile_clock() as compiling:
+            clock = Clock(compiling)
+            instance = mission.instance(data=data if data.exists() else None)
+            found = Solution.of(compiler.solve(instance, Options(seed, **options), clock))
         ratio = best / found.robustness if found.cost is None else found.cost / best
         yield (ratio if found.status == "satisfied" else math.inf), found.result["seconds"]
 
 
 def quality(folder, seeds):
     for path, best in best_known(folder).items():
-        ratios, times = zip(*solutions(path, best, seeds))
+        ratios, times = zip(*solutions(path, best, seeds, threads=os.cpu_count()))
         seconds = [each["solve"] for each in times]
         solved = f"{sum(map(math.isfinite, ratios))}/{seeds}"
         yield [
@@ -52,32 +62,10 @@ def quality(folder, seeds):
 
 
 def stages(seeds):
-    derive, search = guides.derive, crew.Worker.search
-    left_out = {
-        "nothing": [],
-        "feedback in the search": [
-            (guides, "derive", lambda *a: [g for g in derive(*a) if not g.gains.any()][:1])
-        ],
-        "learning in the search": [
-            (crew.Worker, "search", lambda w, attempt: search(w, replace(attempt, generations=1)))
-        ],
-        "itineraries": [(tactics.Tactics, "_toured", lambda *_: None)],
-        "moves": [(crew, "improve", lambda refiner, local, *_: (local, True))],
-        "refinement and moves": [(crew.Worker, "refiner", lambda *_: None)],
-        "all after the first plan": [
-            (campaign.Campaign, "_enough", lambda self, *_: self.found.solved or self.found.effort > 24)
-        ],
-    }
-    for name, patches in left_out.items():
-        with ExitStack() as stack:
-            for each in patches:
-                stack.enter_context(patch.object(*each))
-            missions = best_known("bench").items()
-            runs = [
-                run
-                for path, best in missions
-                for run in solutions(path, best, seeds, time_limit=0.5, threads=1)
-            ]
+    for name, changes in ABLATIONS.items():
+        options = {"time_limit": 0.5, "threads": 1, "tuning": Tuning(**changes)}
+        missions = best_known("bench").items()
+        runs = [run for path, best in missions for run in solutions(path, best, seeds, **options)]
         ratios, first = [ratio for ratio, _ in runs], [times["first_satisfying"] or 0.5 for _, times in runs]
         solved = list(filter(math.isfinite, ratios))
         near = sum(ratio <= 1.02 for ratio in ratios)

@@ -189,7 +189,8 @@ class Mission:
         from stlc.solvers.networks.training import beside, train
 
         problem = self.with_params(params)
-        options = {"seed": seed, "threads": threads or _cores(), "signals": _forecast(problem, data)}
+        options: dict[str, Any] = {"seed": seed, "threads": threads or _cores()}
+        options["forecast"] = _forecast(problem, data)
         inputs = input_files(self.files, data)
         if out:
             spare_inputs([out, beside(Path(out))], inputs)
@@ -261,9 +262,9 @@ class Mission:
         from stlc.studies.sweep import sweep
 
         workers = _cores() if workers is None else workers
-        signals = partial(_forecast, data=data)
+        forecasts = partial(_forecast, data=data)
         inputs = input_files(self.files, data)
-        return sweep(self.source, over or {}, signals, inputs, workers=workers, **options)
+        return sweep(self._template, over or {}, forecasts, inputs, workers=workers, **options)
 
     def apprentice(self, demonstrations: Any, *, params: Params = None, **options: Any) -> Apprenticeship:
         """Learn a reward and a policy from a list of traces. `apprenticeship.learn` describes the options."""

@@ -4,11 +4,13 @@ import json
 import logging
 import math
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import time
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -18,6 +20,7 @@ from click.testing import CliRunner
 import stlc
 from stlc._util.processes import Child
 from stlc.cli import main
+from stlc.ir.forecast import Forecast
 
 # The least energy to come within 0.25 of the goal in 2 s is (distance - 0.25)² / 2.
 MISSION = """mission "Go $x^$ \x1b[31m"
@@ -38,16 +41,16 @@ FAULTS = """
 import os, pathlib
 from stlc import compiler
 mark = pathlib.Path("died")
-def solve(problem, usual=compiler.solve, **options):
+def solve(instance, options, clock, usual=compiler.solve):
     print("chatter")
-    if options["seed"] == 101:
+    if options.seed == 101:
         raise ZeroDivisionError("a fault")
-    if options["seed"] == 102 and not mark.exists():
+    if options.seed == 102 and not mark.exists():
         mark.touch()
         os._exit(9)
-    if options["seed"] == 103:
+    if options.seed == 103:
         os._exit(9)
-    return usual(problem, **options)
+    return usual(instance, options, clock)
 compiler.solve = solve
 """
 
@@ -162,6 +165,21 @@ def test_only_the_same_text_options_and_data_are_resumed(tmp_path, monkeypatch):
         assert stlc.parse(text).sweep(**usual | {name: value}).result["resumed"] == 0, name
 
 
+def test_a_sweep_of_0_1_1_resumes_with_the_runs_that_are_confirmed_again(tmp_path):
+    """0.1.1 called both runs satisfied. With a wall 5 mm thick, its plan went through between two points."""
+    stored = Path(__file__).parent / "fixtures/sweep-1"
+    shutil.copytree(stored, tmp_path, dirs_exist_ok=True)
+    options = {"data": {"t": [0, 2], "wind": [0.1, 0.1]}, "first": True, "out": tmp_path, "workers": 1}
+    mission, before = stlc.load(stored / "mission.stl"), json.loads((stored / "sweep.json").read_text())
+    sweep = mission.sweep({"wall": [-1, 0.513]}, time_limit=2, **options)
+    assert [run["status"] for run in before["runs"]] == ["satisfied"] * 2
+    assert sweep.result["resumed"] == 1 and statuses(sweep) == ["satisfied", "not_found"]
+    assert sweep.runs[0]["cost"] == pytest.approx(before["runs"][0]["cost"], rel=1e-12)
+    assert sweep.runs[0]["seconds"] == before["runs"][0]["seconds"]
+    for path in stored.glob("runs/*"):
+        assert (tmp_path / "runs" / path.name).read_bytes() == path.read_bytes()
+
+
 def test_a_failed_run_or_a_lost_process_loses_no_other_result(mission, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(FAULTS)
     monkeypatch.syspath_prepend(tmp_path)
@@ -177,9 +195,9 @@ def test_new_values_and_seeds_compile_no_new_kernels():
     from stlc.studies.workers import Job, solve
 
     source = stlc.parse(MISSION).source
-    solve(Job(source, {"goal": [1, 0], "cost": 1}, "auto", 0, {}))
+    solve(Job(source, {"goal": [1, 0], "cost": 1}, "auto", 0))
     loaded = set(native._LOADED)
-    outcome = solve(Job(source, {"goal": [0.5, 1.5], "cost": 3}, "auto", 1, {}))
+    outcome = solve(Job(source, {"goal": [0.5, 1.5], "cost": 3}, "auto", 1))
     assert outcome.result["status"] == "satisfied" and set(native._LOADED) == loaded
 
 
@@ -188,7 +206,8 @@ def test_a_worker_keeps_no_scales_from_other_signals():
 
     text = MISSION.replace("dynamics { p' = u }", "signal gain\ndynamics { p' = gain * u }")
     for gain in (1000.0, 1.0):
-        outcome = solve(Job(stlc.parse(text).source, {}, "auto", 0, {"signals": np.full((1, 21), gain)}))
+        forecast = Forecast(np.zeros(1), np.full((1, 1), gain))
+        outcome = solve(Job(stlc.parse(text).source, {}, "auto", 0, forecast=forecast))
     alone = stlc.parse(text).solve(data={"t": [0, 2], "gain": [1, 1]})
     assert same_plans([outcome.trajectory], [alone.trajectory])
 

@@ -6,10 +6,10 @@ import math
 import numpy as np
 
 from stlc.ir.calculus import jacobian
+from stlc.ir.corners import smooth_parts
 from stlc.ir.expr import evaluate, kinds, substitute
 from stlc.ir.formula import conjuncts
-from stlc.ir.limits import smooth_parts
-from stlc.ir.system import constants, discretise
+from stlc.ir.system import constants, system_of
 
 TIME_LIMIT = 10.0  # seconds, for each seed
 
@@ -31,7 +31,7 @@ def affine(problem, expressions):
 
 def step_matrices(problem):
     """A, B and c, where the next state is A x + B u + c."""
-    matrix, offset = affine(problem, discretise(problem).advance)
+    matrix, offset = affine(problem, system_of(problem).advance())
     return *np.hsplit(matrix, [len(problem.x)]), offset
 
 

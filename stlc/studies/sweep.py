@@ -8,24 +8,25 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from operator import index
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from stlc._util.files import save_figure, to_json, to_npz, under_prefix, write_whole
 from stlc._util.inputs import InputFiles, spare_inputs
-from stlc.errors import Source, StlcError
-from stlc.frontend import compile_problem
+from stlc.errors import StlcError
+from stlc.frontend import Template
 from stlc.frontend.analysis import constant
+from stlc.ir.forecast import Forecast
 from stlc.ir.problem import Problem, Variable
 from stlc.report.sweep import count_satisfied, describe, plot
 from stlc.solution import ATTEMPT, identity, opened, to_csv
 from stlc.solvers import with_method
-from stlc.studies.workers import Job, Outcome, locally, on_cluster
+from stlc.studies.workers import Job, Outcome, locally, on_cluster, reconfirm
 
 if TYPE_CHECKING:
     import polars
@@ -34,7 +35,14 @@ if TYPE_CHECKING:
 FORMAT = 1
 MOST_RUNS = 100_000
 FILES = {"result": "sweep.json", "table": "runs.csv", "plot": "sweep.png"}
-Signals = Callable[[Problem], np.ndarray | None]
+Forecasts = Callable[[Problem], Forecast | None]
+
+
+class Names(NamedTuple):
+    """Under which a run is stored."""
+
+    current: str
+    earlier: str  # by 0.1.1
 
 
 @dataclass(eq=False)
@@ -88,9 +96,9 @@ class Sweep:
 
 
 def sweep(
-    source: Source,
+    template: Template,
     over: Mapping[str, Any],
-    signals: Signals,
+    forecasts: Forecasts,
     inputs: InputFiles,
     *,
     workers: int,
@@ -108,12 +116,12 @@ def sweep(
         raise StlcError("`workers` and `time_limit` must be above zero")
     axes = {name: _values(name, values) for name, values in over.items()}
     seeds = _seeds(seeds, math.prod(map(len, axes.values())))
-    names: dict[Job, str] = {}  # under which each run is stored
-    for problem, values in _grid(source, axes, params or {}):
-        options = {"time_limit": time_limit, "first": first, "signals": signals(problem)}
+    names: dict[Job, Names] = {}
+    for problem, values in _grid(template, axes, params or {}):
         chosen = with_method(problem, method).settings.method
-        digest = _digest(problem, chosen, options)
-        names |= {Job(source, values, chosen, seed, options): f"{digest}-{seed}" for seed in seeds}
+        job = Job(problem.source, values, chosen, 0, time_limit, first, forecasts(problem))
+        digests = _digests(problem, job)
+        names |= {replace(job, seed=seed): Names(*(f"{each}-{seed}" for each in digests)) for seed in seeds}
 
     tell = progress or (lambda _: None)
     done: dict[Job, Outcome] = {}
@@ -122,7 +130,7 @@ def sweep(
         spare_inputs(summaries, inputs)
         folder = Path(out, "runs")
         folder.mkdir(parents=True, exist_ok=True)
-        done = {job: kept for job, name in names.items() if (kept := _recall(folder / name))}
+        done = {job: kept for job in names if (kept := _resume(job, folder, names[job]))}
     resumed = len(done)
     if resumed:
         tell(f"resuming: {resumed} of {len(names)} runs are done")
@@ -133,7 +141,7 @@ def sweep(
         try:
             for job, outcome in running:
                 if out is not None and outcome.trajectory:
-                    outcome = _keep(folder / names[job], outcome)
+                    outcome = _keep(folder / names[job].current, outcome)
                 done[job] = outcome
                 tell(f"[{len(done)}/{len(names)}] {describe(outcome.result, axes)}")
         except KeyboardInterrupt:
@@ -195,21 +203,39 @@ def _seeds(given: int | Iterable[int], points: int) -> list[int]:
 
 
 def _grid(
-    source: Source, axes: dict[str, list[Any]], fixed: Mapping[str, Any]
+    template: Template, axes: dict[str, list[Any]], fixed: Mapping[str, Any]
 ) -> Iterable[tuple[Problem, dict[str, Any]]]:
     """Each combination's problem and params. A wrong value is refused here, before any run."""
     if both := axes.keys() & fixed.keys():
         raise StlcError(f"the param `{min(both)}` is both swept and set")
     for point in itertools.product(*axes.values()):
         given = {**fixed, **dict(zip(axes, point))}
-        problem = compile_problem(source, given)
+        problem = template.with_params(given)
         yield problem, {name: value for name, value in identity(problem)["params"].items() if name in given}
 
 
-def _digest(problem: Problem, method: str, options: dict[str, Any]) -> str:
+def _digests(problem: Problem, job: Job) -> Names:
     """Of all that decides a plan but its seed. A stored run is used again only under the same name."""
-    facts = [FORMAT, version("stlc"), identity(problem), method, options]
-    return hashlib.sha256(to_json(facts).encode()).hexdigest()[:16]
+
+    def digest(release: str, **data: Any) -> str:
+        options = {"time_limit": job.time_limit, "first": job.first, **data}
+        facts = [FORMAT, release, identity(problem), job.method, options]
+        return hashlib.sha256(to_json(facts).encode()).hexdigest()[:16]
+
+    forecast = job.forecast
+    return Names(
+        current=digest(version("stlc"), forecast=forecast and vars(forecast)),
+        earlier=digest("0.1.1", signals=forecast and forecast.at(problem.times)),
+    )
+
+
+def _resume(job: Job, folder: Path, names: Names) -> Outcome | None:
+    """The stored run, if any. 0.1.1 judged plans on a grid, so each of its runs is confirmed again."""
+    if stored := _recall(folder / names.current):
+        return stored
+    earlier = _recall(folder / names.earlier)
+    standing = earlier and reconfirm(job, earlier)
+    return standing and _keep(folder / names.current, standing)
 
 
 def _keep(stem: Path, outcome: Outcome) -> Outcome:

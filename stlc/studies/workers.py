@@ -1,23 +1,28 @@
 """Solving many jobs at once, in local processes or on a Dask cluster."""
 
 import json
-import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from queue import Empty, SimpleQueue
-from threading import Event, get_ident
+from threading import Event
 from typing import Any
 
 import numpy as np
 
+from stlc import compiler
 from stlc._util.files import to_json
 from stlc._util.processes import Child
+from stlc.codegen.clock import compile_clock
 from stlc.errors import Source, StlcError, missing_extra
-from stlc.frontend import compile_problem
-from stlc.ir.problem import Problem
+from stlc.frontend import Template, analyse
+from stlc.ir.forecast import Forecast
+from stlc.planning.instance import Instance
+from stlc.planning.model import Model
+from stlc.planning.run import Clock, Options, Run
+from stlc.solution import Solution
 
 CONNECTING = 10  # seconds to wait for a scheduler
 
@@ -30,7 +35,9 @@ class Job:
     params: dict[str, Any]
     method: str
     seed: int
-    options: dict[str, Any]  # of its `Run`
+    time_limit: float | None = None
+    first: bool = False
+    forecast: Forecast | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,27 +51,50 @@ Outcomes = Generator[tuple[Job, Outcome], None, None]
 
 
 def solve(job: Job) -> Outcome:
-    from stlc import compiler
-    from stlc.solution import Solution
-
-    began = time.perf_counter()
+    options = Options(job.seed, time_limit=job.time_limit, first=job.first)
     try:
-        signals = np.asarray(job.options.get("signals", ()), float).tobytes()
-        problem, store = _prepared(job.source, json.dumps(job.params), job.method, signals, get_ident())
-        run = compiler.solve(problem, method=job.method, seed=job.seed, threads=1, store=store, **job.options)
-        if run.interrupted:
-            raise StlcError("its worker was interrupted")
-        solution = Solution.of(run, began)
+        with compile_clock() as compiling:
+            clock = Clock(compiling)
+            run = compiler.solve(_instance(job), options, clock)
+            if run.results.interrupted:
+                raise StlcError("its worker was interrupted")
+            return _outcome(run)
     except Exception as error:
-        _prepared.cache_clear()
         return failure(job, error)
-    return Outcome(json.loads(to_json(solution.result)), solution.curve, solution.trajectory)
+
+
+def reconfirm(job: Job, earlier: Outcome) -> Outcome | None:
+    """A run that an earlier stlc stored, judged again. None if its status no longer stands."""
+    run = Run(_instance(job), Options(job.seed))
+    problem = run.problem
+    with np.errstate(all="ignore"):
+        run.offer(np.hstack([problem.numbers(earlier.trajectory[each.name]) for each in problem.inputs]))
+    if run.status != earlier.result["status"]:
+        return None
+    judged = _outcome(run)
+    of_the_search = {name: earlier.result[name] for name in ("seconds", "rollouts", "notes")}
+    return Outcome(earlier.result | judged.result | of_the_search, earlier.curve, judged.trajectory)
+
+
+def _instance(job: Job) -> Instance:
+
+    template, model = _compiled(job.source)
+    problem = template.with_params(job.params)
+    if not problem.shares_structure(model.problem):
+        model = compiler.compile_model(problem)
+    return Instance(model, compiler.choose_method(problem, job.method), job.forecast)
 
 
 @lru_cache(maxsize=4)
-def _prepared(source: Source, params: str, method: str, signals: bytes, thread: int) -> tuple[Problem, dict]:
-    """A problem and its compiled parts, which serve one thread, and hold scales taken from the signals."""
-    return compile_problem(source, json.loads(params)), {}
+def _compiled(source: Source) -> tuple[Template, Model]:
+    """All that a worker keeps between jobs. Its threads share it."""
+    template = Template(analyse(source))
+    return template, compiler.compile_model(template.problem)
+
+
+def _outcome(run: Run) -> Outcome:
+    solution = Solution.of(run)
+    return Outcome(json.loads(to_json(solution.result)), solution.curve, solution.trajectory)
 
 
 def failure(job: Job, error: BaseException) -> Outcome:

@@ -58,7 +58,11 @@ def test_smooth_robustness_tends_to_the_true_one(seed):
     assert found == pytest.approx(exact, abs=0.02)
 
 
-@pytest.mark.parametrize("op", sorted(OPERATORS.keys() - {"exp2", "exponent"}))  # those are the lanes' own
+OF_LANES = {"exp2", "exponent", "element"}
+ARITHMETIC = sorted(op for op, entry in OPERATORS.items() if op not in OF_LANES and not entry.lookup)
+
+
+@pytest.mark.parametrize("op", ARITHMETIC)
 def test_each_operator_translates(op):
     leaves = variables("state", OPERATORS[op].arity)
     rows = np.random.default_rng(0).uniform(0.1, 0.9, (len(leaves), 9))

@@ -151,7 +151,7 @@ def test_mpc_takes_the_least_violation():
 @pytest.mark.parametrize("method", ["nlp", "milp", "mpc"])
 def test_ctrl_c_leaves_an_attempt(method):
     def press(run):
-        if run.stage != "compiling" and not run.interrupted:
+        if run.stage != "compiling" and not run.results.interrupted:
             signal.raise_signal(signal.SIGINT)
 
     solution = stlc.load("specs/bench/doors_2.stl").solve(method=method, progress=press)

@@ -12,7 +12,7 @@ import pytest
 import stlc
 from stlc.ir.expr import evaluate, var
 from stlc.planning.run import Run
-from stlc.solvers.pi2 import Clauses, Exploration, Kernels, Learner, prepare
+from stlc.solvers.pi2 import Exploration, Learner, compiled, prepare
 from stlc.solvers.pi2.guidance import gain
 from stlc.solvers.pi2.objective import penalty_at, weights
 
@@ -33,12 +33,10 @@ def medians(mission, **options):
 
 
 def learner_of(mission):
-    run = Run(mission.problem)
-    clauses, settings = Clauses(run.problem), run.problem.settings
-    learner = Learner(
-        run, Kernels(run.confirmer.system, None, lambda _: clauses.outputs), Exploration(40, 1e-3, 1e-5)
-    )
-    prepare(learner, clauses, settings)
+    run = Run(mission.instance())
+    clauses, kernels = compiled(run)
+    learner = Learner(run, kernels, Exploration(40, 1e-3, 1e-5))
+    prepare(learner, clauses, run.problem.settings)
     return learner
 
 
@@ -163,7 +161,7 @@ def test_a_generic_cpu_finds_as_good_a_plan():
 
 def test_an_interrupt_keeps_the_best_so_far():
     def interrupt(run):
-        if len(run.curve) == 30 and not pressed:
+        if len(run.results.curve) == 30 and not pressed:
             pressed.append(True)
             raise KeyboardInterrupt
 

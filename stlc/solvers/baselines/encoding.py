@@ -34,7 +34,7 @@ class Encoding:
         cleared = (plain.row_sums((low < high)[plain.columns]) > 0) & ~form.equality & ~form.is_limit
         gaps = form.lifted - np.where(cleared, clearance, min(clearance, -1e-9))
         if clearance < 0:
-            gaps += form.margins * ~form.model.run.ahead[graph.sample]
+            gaps += form.margins * ~form.model.run.instance.ahead[graph.sample]
         defects, required = form.defects[np.flatnonzero(free.steps).tolist()], graph.needed([form.root])
         always = gaps[np.flatnonzero(required[:count]).tolist(), :]
         certain = Affine(ca.vertcat(defects, -defects, always), form.z)

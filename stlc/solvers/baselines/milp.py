@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from stlc._util.processes import Child
+from stlc.codegen.clock import compiling
 from stlc.planning.run import Run
 from stlc.solvers.baselines import highs
 from stlc.solvers.baselines.encoding import Encoding
@@ -30,10 +31,10 @@ def solve(run: Run) -> None:
     check_linear(run.problem)
 
     def abandoned() -> bool:
-        return run.interrupted or run.seconds > (run.time_limit or math.inf) + 1
+        return run.results.interrupted or run.clock.seconds > (run.options.time_limit or math.inf) + 1
 
     with closing(Child(highs.solve, abandoned, stderr=DEVNULL)) as solver, refining(run) as refiner:
-        with run.compiling():
+        with compiling():
             encoding = Encoding(refiner.form, CLEARANCE)
         run.report("looking for any plan")
         status, point, _ = _ask(solver, encoding, with_cost=False)
@@ -44,7 +45,7 @@ def solve(run: Run) -> None:
         if status == "Infeasible":
             _conclude(refiner.model, encoding)
         elif point is None and not run.over:
-            run.notes.append(f"HiGHS found no plan: {status.lower()}")
+            run.results.notes.append(f"HiGHS found no plan: {status.lower()}")
         if point is not None:
             _improve(solver, encoding, refiner, point)
 
@@ -66,25 +67,25 @@ def _improve(solver: Child, encoding: Encoding, refiner: Refiner, point: np.ndar
         if point is None:
             break
     if not encoding.epigraph.whole:
-        run.notes.append(
+        run.results.notes.append(
             "the MILP left out the terms of the cost that are not linear, squares or absolute values"
         )
     elif 2 in encoding.epigraph.powers:
-        run.notes.append(
+        run.results.notes.append(
             "the MILP bounded the quadratic cost by tangents; the plan was refined on the true cost"
         )
     if form.problem.cost and encoding.epigraph.whole and encoding.bounded and math.isfinite(bound):
-        run.statistics["encoding_bound"] = bound
+        run.results.statistics["encoding_bound"] = bound
 
 
 def _ask(solver: Child, encoding: Encoding, with_cost: bool) -> highs.Answer:
     run = encoding.form.model.run
     request = encoding.arguments(with_cost)
-    options: dict[str, Any] = {"random_seed": run.seed % 2**31, "mip_rel_gap": GAP / 4}
-    if run.time_limit is None:
+    options: dict[str, Any] = {"random_seed": run.options.seed % 2**31, "mip_rel_gap": GAP / 4}
+    if run.options.time_limit is None:
         options["mip_max_nodes"] = NODES if with_cost else 30 * NODES
     else:  # leave time to refine the answer
-        options["time_limit"] = max(0.93 * (run.time_limit - run.seconds), 1e-3)
+        options["time_limit"] = max(0.93 * (run.options.time_limit - run.clock.seconds), 1e-3)
     try:
         return solver(*request, options)
     except ChildProcessError:
@@ -94,8 +95,10 @@ def _ask(solver: Child, encoding: Encoding, with_cost: bool) -> highs.Answer:
 def _conclude(model: Model, encoding: Encoding) -> None:
     finding = "no inputs meet every task, margin and limit"
     if not model.is_plant:
-        model.run.notes.append(f"on the model, {finding}; that proves nothing of the plant")
+        model.run.results.notes.append(f"on the model, {finding}; that proves nothing of the plant")
     elif not encoding.bounded:
-        model.run.notes.append(f"{finding} within a guessed range; bound every input to make that a proof")
+        model.run.results.notes.append(
+            f"{finding} within a guessed range; bound every input to make that a proof"
+        )
     else:
-        model.run.proof = f"{finding}: HiGHS proved that a relaxation of the mission has no solution"
+        model.run.results.proof = f"{finding}: HiGHS proved that a relaxation of the mission has no solution"

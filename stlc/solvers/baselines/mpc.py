@@ -8,7 +8,7 @@ from collections import deque
 
 import numpy as np
 
-from stlc.control.closed_loop import drive, judged
+from stlc.control.closed_loop import drive
 from stlc.control.monte_carlo import disturbances
 from stlc.ir.expr import ZERO, kinds
 from stlc.ir.system import POINTWISE
@@ -25,9 +25,9 @@ def solve(run: Run) -> None:
     with refining(run) as refiner:
         controller = Controller(refiner)
         run.offer(controller.loop().inputs)
-    run.statistics |= controller.statistics
-    if controller.solves < (steps := run.problem.steps - run.start - 1):
-        run.notes.append(
+    run.results.statistics |= controller.statistics
+    if controller.solves < (steps := run.problem.steps - run.instance.start - 1):
+        run.results.notes.append(
             f"it replanned at only {controller.solves} of {steps} samples, following its plan between"
         )
 
@@ -38,7 +38,7 @@ def trials(run: Run, runs: int) -> tuple[list[bool], float | None]:
     with refining(run) as refiner:
         controller = Controller(refiner)
         while len(outcomes) < runs:
-            plan = controller.loop(disturbances(run.problem, run.seed, len(outcomes)))
+            plan = controller.loop(disturbances(run.problem, run.options.seed, len(outcomes)))
             if run.over:
                 break
             outcomes.append(plan.holds)
@@ -50,9 +50,11 @@ class Controller:
 
     def __init__(self, refiner: Refiner) -> None:
         self.refiner, run, found = refiner, refiner.model.run, []
-        for result in nlp.search(refiner, RESTARTS if run.warm is None else 1):
+        for result in nlp.search(refiner, RESTARTS if run.options.warm is None else 1):
             found.append(result)
-            hurried = run.first or (run.time_limit is not None and run.seconds > run.time_limit / 3)
+            hurried = run.options.first or (
+                run.options.time_limit is not None and run.clock.seconds > run.options.time_limit / 3
+            )
             if hurried and result.plan.confirmed:
                 break
         self.opening = min(found, key=lambda result: result.plan.rank).iterate
@@ -67,17 +69,17 @@ class Controller:
         """One closed loop on the plant. Without noise, it replans only as often as the time limit allows."""
         refiner, opening = self.refiner, self.opening
         model, form, run = refiner.model, refiner.form, refiner.model.run
-        plan, expected, planned_at = opening, form.unpack(opening.z), run.start
+        plan, expected, planned_at = opening, form.unpack(opening.z), run.instance.start
         observer = _Observer(refiner, noisy=noise is not None)
 
         def control(k: int, trace: np.ndarray) -> np.ndarray:
             nonlocal plan, expected, planned_at
-            if k == run.start or run.over:
+            if k == run.instance.start or run.over:
                 return expected[model.inputs, k]
-            began = run.seconds
+            began = run.clock.seconds
             observer.see(trace, k)
-            if noise is None and run.time_limit is not None and self.solves:
-                affordable = 0.9 * (run.time_limit - began) * self.solves / self.seconds
+            if noise is None and run.options.time_limit is not None and self.solves:
+                affordable = 0.9 * (run.options.time_limit - began) * self.solves / self.seconds
                 if (k - planned_at) * affordable < form.size - k:
                     return expected[model.inputs, k]
             run.report(f"sample {k} of {form.size - 1}")
@@ -85,11 +87,11 @@ class Controller:
             found = refiner.solve(plan.z, floors, past=past, drift=observer.drift, warm=plan)
             if np.isfinite(found.merit) and not run.over:
                 plan, expected, planned_at = found, form.unpack(found.z), k
-                self.solves, self.seconds = self.solves + 1, self.seconds + run.seconds - began
+                self.solves, self.seconds = self.solves + 1, self.seconds + run.clock.seconds - began
                 self.fallbacks += int(found.violation > NEAR)
             return expected[model.inputs, k]
 
-        return judged(run, drive(run, control, noise))
+        return run.at_samples(drive(run.instance, control, noise))
 
 
 class _Observer:
@@ -115,7 +117,7 @@ class _Observer:
             return
         states, count, rest = model.states, len(model.problem.x), len(trace) - model.states.stop
         trace[-rest:] = plant[-rest:, : form.size]
-        predicted = model.on_trace(model.system.advance, trace[:, k - 1 : k])[:, 0]
+        predicted = model.on_trace(model.advance, trace[:, k - 1 : k])[:, 0]
         trace[states, k] = [*plant[:count, k], *predicted[count:]]
         both = trace[:, [k, k]]
         both[states, 1] = predicted + self.drift

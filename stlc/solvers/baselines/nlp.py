@@ -7,6 +7,7 @@ from functools import partial
 import casadi as ca
 import numpy as np
 
+from stlc.codegen.clock import compiling
 from stlc.planning.run import Run
 from stlc.solvers.baselines.logic import ALL, ANY
 from stlc.solvers.baselines.model import Model
@@ -28,13 +29,13 @@ def solve(run: Run) -> None:
 def search(refiner: Refiner, restarts: int) -> Iterator[Judged]:
     """Local optima, each with the model's verdict on it."""
     model, run = refiner.model, refiner.model.run
-    rng, form = np.random.default_rng(run.seed), refiner.form
-    with run.compiling():
+    rng, form = np.random.default_rng(run.options.seed), refiner.form
+    with compiling():
         smoothed = Smoothed(model)
     found, merits, penalty = False, np.empty(0), 30.0
     for restart in range(PATIENCE):
-        if restart == 0 and run.warm is not None:
-            trace = model.rollout(run.warm).trace
+        if restart == 0 and run.options.warm is not None:
+            trace = model.rollout(run.options.warm.inputs).trace
         else:
             run.report(f"start {restart + 1}")
             trace = smoothed.solve(model.random_trace(rng, rng.uniform(0.3, 1.5)), penalty, rng)

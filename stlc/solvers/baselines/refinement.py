@@ -15,14 +15,15 @@ import casadi as ca
 import numpy as np
 
 from stlc._util.interrupts import on_interrupt
+from stlc.codegen.clock import compiling
 from stlc.planning.plan import Plan
 from stlc.planning.run import Run
-from stlc.runtime.stepping import FINER
 from stlc.solvers.baselines.logic import ANY
 from stlc.solvers.baselines.model import Model
 from stlc.solvers.baselines.transcription import Transcription
 from stlc.solvers.baselines.translate import Ipopt
 
+FINER = 16
 PENALTY = 300  # on a task's slack, against the scaled cost; a limit's counts ten times more
 BACK_OFF = 3e-7  # keeps the solver's tolerance on the safe side of a bound
 NEAR = 1e-5  # a gap this close to zero counts as met
@@ -70,7 +71,7 @@ class Refiner:
 
     @cached_property
     def warm(self) -> Ipopt:
-        with self.model.run.compiling():
+        with compiling():
             return Ipopt(self.model.run, self.program, {**OPTIONS, **WARM, "max_iter": 40})
 
     def solve(
@@ -131,12 +132,12 @@ class Refiner:
     def retime(self, best: Iterate) -> Iterate:
         """Search over the witnesses' times, by taking them from the same path at another pace."""
         form, run = self.form, self.model.run
-        ahead = np.arange(form.size - run.start)
+        ahead = np.arange(form.size - run.instance.start)
         change, sign = 0.3 if form.goals else 0.08, 1
         while change * len(ahead) >= 0.9 and not run.over and any(op == ANY for op, _ in form.graph.gates):
             for way in (sign, -sign):
                 trace = form.unpack(best.z)
-                for row in trace[: self.model.inputs.stop, run.start :]:
+                for row in trace[: self.model.inputs.stop, run.instance.start :]:
                     row[:] = np.interp(ahead * (1 + change) ** way, ahead, row)
                 if _gains(tried := self.solve(form.pack(trace), self.floors), best):
                     best, sign = tried, way
@@ -161,19 +162,19 @@ class Refiner:
             plan = model.rollout(form.unpack(best.z)[model.inputs].T)
             if plan.confirmed or best.violation > NEAR or model.run.over or attempt == attempts:
                 break
-            sag = self._sag(best) * 1.5 ** (attempt + 1)
+            sag = self._sag(best, plan) * 1.5 ** (attempt + 1)
             floors = np.where(sag > 0, form.gaps_at(best.z).full().ravel() + sag, best.floors)
             best = self.solve(best.z, floors + BACK_OFF * 3**attempt * ~form.equality, root=best.root)
         return Judged(best, plan)
 
-    def _sag(self, best: Iterate) -> np.ndarray:
+    def _sag(self, best: Iterate, plan: Plan) -> np.ndarray:
         """How far each witness falls below zero in a step that it carries, on the last rollout."""
         form, graph = self.form, self.form.graph
-        if not self.model.between_samples:
+        if not (self.model.between_samples and plan.finite):
             return np.zeros(len(best.floors))
         carried, dips = np.zeros((2, len(graph.atoms), form.size + 1))
-        carried[graph.atom, graph.sample] = best.witnesses | (graph.sample == self.model.run.start)
-        fine = self.model.judge.confirmer.fine[:, : FINER * (form.size - 1)]
+        carried[graph.atom, graph.sample] = best.witnesses | (graph.sample == self.model.run.instance.start)
+        fine = self.model.within_steps(plan, FINER)
         for number in np.unique(graph.atom[form.pointwise & best.witnesses]):
             atom = graph.atoms[number]
             lowest = self.model.on_trace([atom.large - atom.small], fine).reshape(-1, FINER).min(axis=1)
@@ -186,11 +187,11 @@ class Refiner:
 def refining(run: Run) -> Iterator[Refiner]:
     """How each baseline starts and ends."""
     with on_interrupt(run.interrupt):  # CasADi would swallow or garble the exception
-        with run.compiling():
+        with compiling():
             refiner = Refiner(Model(run))
         yield refiner
-    if run.law:
-        run.notes.append(
+    if run.results.law:
+        run.results.notes.append(
             "the plan was made on the `dynamics`, and misses on the plant: the trajectory is of its inputs "
             "alone, while the policy steers back to the plan and may do better"
         )

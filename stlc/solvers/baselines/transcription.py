@@ -71,7 +71,10 @@ class Transcription:
 
         reached = free[:count]
         for ahead in range(stride):
-            reached = translate(model.system.advance, self._rows_at([*reached, *free[count:]], ahead))
+            reached = translate(
+                model.advance,
+                self._rows_at([*reached, *free[count:]], ahead),
+            )
         misses = [(row[1:] - self._wide(value)[:-1]) / s for row, value, s in zip(free, reached, model.scale)]
         self.defects = ca.vec(ca.vertcat(*misses))
 
@@ -120,7 +123,7 @@ class Transcription:
 
     def freedom(self, past: tuple[np.ndarray, int] | None = None) -> Freedom:
         """Fix a trace up to a sample: by default, the run's history."""
-        trace, start = past or (self.model.known, self.model.run.start)
+        trace, start = past or (self.model.known, self.model.run.instance.start)
         now, count = min(math.ceil(start / self.stride), self.size - 2), self.model.states.stop
         z = self.pack(trace[:, np.minimum(np.arange(trace.shape[1]), start)])
         fixed = np.arange(len(z)) < self.places[count, now]

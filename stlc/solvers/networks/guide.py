@@ -66,6 +66,12 @@ class GuideNetwork:
             raise ValueError("its parts do not fit together")
         return cls(network, states, inputs, predicates, ahead, seen)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GuideNetwork) and self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
     @cached_property
     def fingerprint(self) -> bytes:
         """The same for networks that compile to the same kernel."""

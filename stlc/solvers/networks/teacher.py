@@ -39,7 +39,7 @@ class Teacher:
         problem, predicates = self.problem, learner.kernels.predicates
         self.horizon = problem.steps * problem.dt
         self.ahead = tuple(share * self.horizon for share in AHEAD)
-        self.signals = learner.run.signal_rows[:, : problem.steps + 1]
+        self.signals = learner.run.instance.signals[:, : problem.steps + 1]
         self.limited = memoryless(saturated(problem))
         learner.set({DAMPING: 0.2})
         scale_inputs(learner)
@@ -130,7 +130,7 @@ class Teacher:
 
 @contextmanager
 def teaching(run: Run, starts: np.ndarray) -> Iterator[Teacher]:
-    kernels, covariance = Kernels(run.confirmer.system, None, Teacher.scores), SPREAD / run.problem.steps
+    kernels, covariance = Kernels(run.instance.system, None, Teacher.scores), SPREAD / run.problem.steps
     if not kernels.predicates:
         raise StlcError("there is nothing to guide: no input moves a predicate of the states in this mission")
     with Learner(run, kernels, Exploration(SAMPLES, covariance, covariance * 0.003)) as learner:

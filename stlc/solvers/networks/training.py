@@ -6,14 +6,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from stlc.control.monte_carlo import Ranges, start_offsets
 from stlc.errors import Span, StlcError
+from stlc.ir.forecast import Forecast
 from stlc.ir.problem import Funnel, Problem, Settings, labels
-from stlc.planning.run import Run
+from stlc.planning.instance import Instance
+from stlc.planning.model import Model
+from stlc.planning.run import Options, Run
 from stlc.solvers.networks.guide import GuideNetwork, opened_guide
 from stlc.solvers.networks.network import Network
 from stlc.solvers.networks.teacher import Teacher, teaching
@@ -37,18 +39,22 @@ def train(
     problems: int,
     out: str | os.PathLike[str] | None,
     progress: Callable[[Progress], None] | None,
-    **options: Any,
+    *,
+    seed: int,
+    threads: int,
+    forecast: Forecast | None,
 ) -> GuideNetwork:
-    """`options` are those of a `Run`. The mission's own funnels and settings take no part."""
+    """The mission's own funnels and settings take no part."""
     if not (problem.steps and problem.dynamics and problem.inputs):
         raise problem.error("not-solvable", "training needs a `horizon`, `dynamics` and an `input`", Span())
-    if problems < 1 or options["seed"] < 0 or options["threads"] < 1:
+    if problems < 1 or seed < 0 or threads < 1:
         raise StlcError("`seed` cannot be negative, and `problems` and `threads` must be above zero")
     problem = replace(problem, funnels=dict.fromkeys(problem.funnels, Funnel()), settings=Settings("gpi2"))
-    run, starts = Run(problem, **options), start_offsets(problem, ranges) + problem.initial
-    facts = repr((problem.source.text, problem.param_values, starts.tolist(), run.seed, problems))
+    run = Run(Instance(Model(problem), forecast=forecast), Options(seed, threads))
+    starts = start_offsets(problem, ranges) + problem.initial
+    facts = repr((problem.source.text, problem.param_values, starts.tolist(), seed, problems))
     files = b"".join(content for _, content in problem.source.files)
-    recipe = hashlib.sha256(facts.encode() + files + run.signal_rows.tobytes()).hexdigest()
+    recipe = hashlib.sha256(facts.encode() + files + run.instance.signals.tobytes()).hexdigest()
     checkpoint = _checkpoint_for(Path(out)) if out else None
     solved, rows, network = _resumed(checkpoint, recipe) or (0, [], None)
 
@@ -56,8 +62,8 @@ def train(
         while True:
             size = max(min(solved, ROUND), 10, solved // GROWTH)
             batch = range(solved, min(solved + size, problems))
-            rows += [teacher.solve(np.random.default_rng([run.seed, 2, index])) for index in batch]
-            solved, data, rng = batch.stop, np.vstack(rows), np.random.default_rng([run.seed, 3, batch.stop])
+            rows += [teacher.solve(np.random.default_rng([seed, 2, index])) for index in batch]
+            solved, data, rng = batch.stop, np.vstack(rows), np.random.default_rng([seed, 3, batch.stop])
             if not len(data):
                 raise StlcError(
                     "every rollout from these starts turned NaN, so there is nothing to learn from"

@@ -9,11 +9,13 @@ tuning       the settings and scales that a mission leaves out
 schedules    the funnels that it leaves out
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from stlc.ir.problem import Settings
+from stlc.planning.model import Model
 from stlc.planning.plan import Plan
 from stlc.planning.run import Run
 from stlc.solvers.pi2.funnels import Funnels
@@ -42,7 +44,7 @@ class Iterates:
 
     def __init__(self, learner: Learner, objective: Objective, penalty: float) -> None:
         self.learner, self.run, self.objective, self.penalty = learner, learner.run, objective, penalty
-        self.published = bool(self.run.problem.settings.penalty) and not self.run.first
+        self.published = bool(self.run.problem.settings.penalty) and not self.run.options.first
         self.lowest: Iterate | None = None
         self.safe: Iterate | None = None
 
@@ -68,24 +70,40 @@ class Iterates:
         plan = lowest and self._offer(lowest)
         if lowest and plan and safe and self.published and not plan.confirmed:
             if finished and plan.holds and safe.worth > lowest.worth + CLOSE * abs(lowest.worth):
-                run.notes.append("a costlier iterate reached the margins: a higher `penalty` would favour it")
+                run.results.notes.append(
+                    "a costlier iterate reached the margins: a higher `penalty` would favour it"
+                )
             else:
                 self._offer(safe)
 
     def _offer(self, iterate: Iterate) -> Plan:
         run, funnels = self.run, iterate.funnels
         plan = run.offer(iterate.inputs.T, self.learner.law(iterate.snapshot))
-        if plan is run.best:
+        if plan is run.results.best:
             bounds = zip(self.learner.kernels.predicates, np.stack([funnels.lower, funnels.upper], axis=1))
-            run.funnels = {predicate.name: rows for predicate, rows in bounds if predicate.name}
+            run.results.funnels = {predicate.name: rows for predicate, rows in bounds if predicate.name}
         return plan
+
+
+def compiled(run: Run) -> tuple[Clauses, Kernels]:
+    problem = run.problem
+    margins = problem.margin, *(task.margin for task in problem.tasks)
+    return run.instance.model.derived(_compiled, problem.settings, run.options.guide, margins)
+
+
+def _compiled(
+    model: Model, settings: Settings, guide: Any, margins: tuple[float, ...]
+) -> tuple[Clauses, Kernels]:
+    tasks = tuple(replace(task, margin=margin) for task, margin in zip(model.problem.tasks, margins[1:]))
+    problem = replace(model.problem, settings=settings, margin=margins[0], tasks=tasks)
+    clauses = Clauses(problem)
+    return clauses, Kernels(replace(model.system, problem=problem), guide, lambda _: clauses.outputs)
 
 
 def solve(run: Run) -> None:
     problem = run.problem
     settings: Any = with_defaults(problem.settings, problem.steps)
-    clauses, system = run.compiled(Clauses, lambda: Clauses(problem)), run.confirmer.system
-    kernels = run.compiled(Kernels, lambda: Kernels(system, run.guide, lambda _: clauses.outputs))
+    clauses, kernels = compiled(run)
     adapting = settings.method == "agpi2" and settings.adaptation > 0 and kernels.predicates
     exploration = Exploration(settings.samples, settings.covariance, settings.min_covariance)
     with Learner(run, kernels, exploration) as learner:

@@ -79,7 +79,7 @@ class Kernels:
             records=draws,
             noisy=True,
         )
-        self.scoring = scoring(problem, scores(self), shared=self.bounds)
+        self.scoring = scoring(system, scores(self), shared=self.bounds)
 
     @cached_property
     def along_a_trace(self) -> Kernel:
@@ -122,14 +122,17 @@ class Learner:
         self.feedforward, self._bounds, self._lead, _ = parts
         self._factor = self._table[rows + inputs :]
         self.scalars = dict.fromkeys(kernels.scalars, 1.0)
-        self._signals = run.signal_rows
+        self._signals = run.instance.signals
         # The mean takes the last lane. It meets no noise, so under noise it needs a block of its own.
         blocks = -(-(exploration.samples + (LANES.width if any(problem.noise) else 1)) // LANES.width)
-        threads, floor = 1 if run.plant else min(run.threads, blocks), exploration.min_covariance
+        threads, floor = (
+            1 if run.instance.plant else min(run.options.threads, blocks),
+            exploration.min_covariance,
+        )
         self._benches = [self._bench(with_mean=index == threads) for index in range(threads + 1)]
         self.block, self._mean = self._benches[0][0], self._benches[-1][0]
-        self.population = Population(self._benches, blocks, self._factor, floor, run.start)
-        self._keys = np.random.default_rng(run.seed)
+        self.population = Population(self._benches, blocks, self._factor, floor, run.instance.start)
+        self._keys = np.random.default_rng(run.options.seed)
         self.set({})
         self.restart(exploration.covariance)
 
@@ -141,15 +144,18 @@ class Learner:
 
     def _bench(self, with_mean: bool) -> tuple[Block, Binding]:
         run, kernels = self.run, self.kernels
-        block = Block(kernels.rollout, self._signals, self._table)
+        block = Block(kernels.rollout, run.problem, self._signals, self._table)
         block.reads[:] = 1
         if with_mean:
             block.reads[..., -1] = 0
             block.scalars[[leaf.kind == "noise" for leaf in kernels.rollout.scalars]] = 0
-        block.resume(run.known, run.start)
-        if run.plant:
-            run.plant.drive(block)
-        return block, block.bind(kernels.scoring, self._bounds)
+        block.resume(run.instance.known, run.instance.start)
+        if run.instance.plant:
+            run.instance.plant.drive(block)
+        binding = block.bind(kernels.scoring, self._bounds)
+        values = constants(run.problem) | dict(zip(variables("origin", len(block.origins)), block.origins))
+        binding.scalars[:] = [values.get(leaf, 0.0) for leaf in kernels.scoring.scalars]
+        return block, binding
 
     def set(self, scalars: Mapping[Expr, float]) -> None:
         """Change some of the law's scalars."""
@@ -183,19 +189,19 @@ class Learner:
         self._factor[[i * (i + 3) // 2 for i in range(len(self.feedforward))]] = math.sqrt(covariance)
 
     def roll_mean(self) -> np.ndarray:
-        self.run.rollouts += 1
+        self.run.results.rollouts += 1
         return self.population.roll_mean()
 
     def roll(self) -> tuple[np.ndarray, np.ndarray]:
         """The scores of new samples, and of the mean."""
-        self.run.rollouts += self.exploration.samples + 1
+        self.run.results.rollouts += self.exploration.samples + 1
         scores = self.population.roll(int(self._keys.integers(1 << 52)))
         return scores[:, : self.exploration.samples], scores[:, -1:]
 
     def sample_states(self) -> np.ndarray:
         """The states of sixteen samples: [state, sample, lane]."""
-        self.block.run(int(self._keys.integers(1 << 52)), self.run.start)
-        self.run.rollouts += LANES.width
+        self.block.run(int(self._keys.integers(1 << 52)), self.run.instance.start)
+        self.run.results.rollouts += LANES.width
         initial = self.run.problem.initial
         return self.block.states[: len(initial)] + np.array(initial)[:, None, None]
 
@@ -229,11 +235,13 @@ class Learner:
     def along(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What the policy asks for at these states, and the predicates' heights."""
         problem, kernels, length = self.run.problem, self.kernels, states.shape[1]
-        kernel = self.run.compiled((kernels, "along"), lambda: kernels.along_a_trace)
+        kernel = kernels.along_a_trace
         rows = empty(SERIES, len(states) + 1 + len(problem.u) + len(kernels.predicates), length)
         reads, writes = rows[: len(states) + 1], rows[len(states) + 1 :]
+        signals = empty(SERIES, len(self._signals), length)
+        signals[:, :length] = self._signals
         reads[:-1, :length], reads[-1, :length] = states, problem.times
-        table = addresses(reads, self._signals, self._table[: len(kernels.rows)], writes)
+        table = addresses(reads, signals, self._table[: len(kernels.rows)], writes)
         kernel(table, np.array([*self.scalars.values(), *constants(problem).values()]), 0, length)
         return writes[: len(problem.u), :length], writes[len(problem.u) :, :length]
 

@@ -36,16 +36,20 @@ class Schedules:
         self.look = math.sqrt(problem.dt * self.horizon)  # at which `rates` are measured
         self.depths = np.array([predicate.depth for predicate in predicates])
         self.rates = self._rates(pilot)
-        now = constants(problem) | dict(zip(learner.kernels.system.leaves, run.known[:, run.start]))
+        now = constants(problem) | dict(
+            zip(learner.kernels.system.leaves, run.instance.known[:, run.instance.start])
+        )
         self.lacking = given.margins[:, 0] - np.nan_to_num(evaluate([each.value for each in predicates], now))
-        self.random = np.random.default_rng([run.seed, 1])
+        self.random = np.random.default_rng([run.options.seed, 1])
 
     def _rates(self, pilot: np.ndarray) -> np.ndarray:
         """How fast the inputs can typically change each predicate."""
         run, problem, sizes = self.learner.run, self.problem, self.learner.sizes[:, 0]
-        picked = np.linspace(run.start, problem.steps, 12).astype(int)
+        picked = np.linspace(run.instance.start, problem.steps, 12).astype(int)
         values = {**constants(problem), LOOK: self.look, TIME: problem.times[picked, None]}
-        values |= dict(zip([*problem.x, *problem.w], [*pilot[:, picked], *run.signal_rows[:, picked, None]]))
+        values |= dict(
+            zip([*problem.x, *problem.w], [*pilot[:, picked], *run.instance.signals[:, picked, None]])
+        )
         slopes = iter(evaluate([slope for each in self.predicates for slope in each.slopes], values))
         with np.errstate(all="ignore"):
             speeds = [np.sqrt(sum((next(slopes) * size) ** 2 for size in sizes)) for _ in self.predicates]
@@ -70,7 +74,7 @@ class Schedules:
         earliest = {index: first for index, first, _ in sorted(schedule, reverse=True)}
         for index, first, _ in schedule:
             # A ramp is steep enough to pass under the start, where the inputs could keep up with that.
-            wait = max(first - learner.run.start * problem.dt, problem.dt)
+            wait = max(first - learner.run.instance.start * problem.dt, problem.dt)
             least = min(self.lacking[index] / wait, 2 * rates[index])
             if least > 0 and first == earliest[index]:
                 slopes.append(least * within(("haste", index), 1, 4))

@@ -6,7 +6,6 @@ import numpy as np
 
 from stlc.ir.expr import variables
 from stlc.ir.problem import Settings
-from stlc.planning.scales import scales_of
 from stlc.solvers.pi2.funnels import Funnels, Given
 from stlc.solvers.pi2.guidance import DAMPING
 from stlc.solvers.pi2.learner import Learner
@@ -39,13 +38,13 @@ def prepare(learner: Learner, clauses: Clauses, settings: Settings) -> Objective
     """Give the learner its scales, funnels and first feedforward. Returns what it is to minimise."""
     run, predicates = learner.run, learner.kernels.predicates
     problem, stated = run.problem, run.problem.settings
-    given = Given(problem, predicates, run.signal_rows[:, : problem.steps + 1])
+    given = Given(problem, predicates, run.instance.signals[:, : problem.steps + 1])
     learner.set({DAMPING: max(settings.regularization or 0, 1e-5)})  # float32 needs a little
     if stated.covariance is None:
         scale_inputs(learner)
     published = Objective(clauses, clauses.margins[:, None], np.ones((len(clauses.margins), 1)))
     unscaled = stated.regularization is None or any(predicate.depth for predicate in predicates)
-    deriving = bool(predicates) and (not given.complete or (unscaled and not run.guide))
+    deriving = bool(predicates) and (not given.complete or (unscaled and not run.options.guide))
     measured = published
     if deriving or not stated.penalty:
         scores, states = pilot(learner)
@@ -55,15 +54,15 @@ def prepare(learner: Learner, clauses: Clauses, settings: Settings) -> Objective
         Schedules(learner, given, states).search(measured)
     else:
         learner.guide_by(Funnels.between(given.lower, given.upper, given.margins))
-    if run.warm is not None:
-        plan = run.confirm(run.warm)
+    if run.options.warm is not None:
+        plan = run.confirm(run.options.warm.inputs)
         learner.match(plan.states.T, plan.inputs.T)
     return published if stated.penalty else measured
 
 
 def scale_inputs(learner: Learner) -> None:
-    scales = scales_of(learner.run)
-    middles, sizes = scales.input_middles, scales.inputs
+    scales, inputs = learner.run.instance.scales, learner.run.instance.model.input_columns
+    middles, sizes = scales.middle[inputs], scales.sizes[inputs]
     learner.feedforward[:] = 0 if learner.kernels.guide else middles[:, None]
     learner.set(dict(zip(variables("size", len(sizes)), sizes)))
 

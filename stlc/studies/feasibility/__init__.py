@@ -10,6 +10,7 @@ from functools import cache
 from typing import Literal
 
 from stlc import compiler
+from stlc.codegen.clock import compile_clock
 from stlc.errors import StlcError
 from stlc.ir.expr import kinds
 from stlc.ir.formula import comparisons
@@ -17,10 +18,13 @@ from stlc.ir.problem import Problem, Task
 from stlc.ir.system import formulas_in, mentioned
 from stlc.monitor.checking import Monitor
 from stlc.monitor.results import CheckResult
+from stlc.planning.instance import Instance
+from stlc.planning.run import Clock, Options, Run
+from stlc.solvers.auto.options import Tuning
 from stlc.studies.feasibility.free_signals import FreeSignals
 from stlc.studies.feasibility.horizons import LONGER, is_open_ended, open_ended, with_horizon
 
-SECONDS = 10.0  # for each search
+TUNING = Tuning(most_effort=10.0)  # with a time limit, every search that fails would use all of it
 
 Tasks = tuple[Task, ...]
 
@@ -105,7 +109,7 @@ def _on_own_horizon(spec: Problem, threads: int) -> _Finding:
     run = _solve(free.mission, threads)
     if _verdict(spec, free, run).verdict == "satisfied":
         return _Finding("satisfied")
-    return _Finding(proof=run.proof)
+    return _Finding(proof=run.results.proof)
 
 
 def _on_made_up_horizons(spec: Problem, threads: int) -> _Finding:
@@ -129,18 +133,20 @@ def _formulations(spec: Problem) -> Iterator[FreeSignals]:
         yield FreeSignals(relaxed, samples)
 
 
-def _solve(mission: Problem, threads: int) -> compiler.Run:
-    run = compiler.solve(mission, first=True, time_limit=SECONDS, threads=threads)
-    if run.interrupted:
+def _solve(mission: Problem, threads: int) -> Run:
+    with compile_clock() as compiling:
+        instance = Instance(compiler.compile_model(mission))
+        run = compiler.solve(instance, Options(threads=threads, first=True, tuning=TUNING), Clock(compiling))
+    if run.results.interrupted:
         raise KeyboardInterrupt
     return run
 
 
-def _verdict(spec: Problem, free: FreeSignals, run: compiler.Run) -> _Finding:
+def _verdict(spec: Problem, free: FreeSignals, run: Run) -> _Finding:
     """What `check` says of the traces that a run's best plan stands for."""
     if not (spec.tasks or spec.limits):
         return _Finding("satisfied")
-    plan = run.best
+    plan = run.results.best
     if plan is None or (spec.dynamics and not plan.confirmed):
         return _Finding()
     unrenamed = tuple(replace(signal, column=None) for signal in spec.signals)

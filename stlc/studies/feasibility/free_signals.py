@@ -6,7 +6,7 @@ from itertools import permutations
 
 import numpy as np
 
-from stlc.ir.expr import ZERO, Expr, evaluate, kinds, node, rewrite, variables, walk
+from stlc.ir.expr import TIME, ZERO, Expr, evaluate, kinds, node, rewrite, variables, walk
 from stlc.ir.formula import Compare, Formula, comparisons, transform
 from stlc.ir.problem import Problem, Settings, Variable, labels
 from stlc.ir.system import formulas_in, mentioned
@@ -61,7 +61,7 @@ class FreeSignals:
             )
 
     def traces(self, states: np.ndarray, inputs: np.ndarray) -> Iterator[dict[str, np.ndarray]]:
-        """A plan as the columns of a trace. Then rounded, unless the signals may drive dynamics."""
+        """A plan as the columns of a trace. Then tidied, unless the signals may drive dynamics."""
         spec, mission = self.spec, self.mission
         states, inputs = states[: self.samples], inputs[: self.samples]
         known = dict(zip(mission.x, states.T)) | dict(zip(mission.u, inputs.T))
@@ -70,8 +70,25 @@ class FreeSignals:
         columns |= dict(zip(labels(spec.states), states.T))
         columns |= dict(zip(labels(spec.inputs), inputs.T))
         yield columns | self._signal_columns(rows)
-        for decimals in () if spec.dynamics else DECIMALS:
+        if spec.dynamics:
+            return
+        for decimals in DECIMALS:
             yield columns | self._signal_columns([np.round(row, decimals) for row in rows])
+        yield columns | self._signal_columns(self._onto_equalities(rows, columns["t"]))
+
+    def _onto_equalities(self, rows: list[np.ndarray], times: np.ndarray) -> list[np.ndarray]:
+        """A plan meets `x == 2 * y` only to its slack, and the monitor allows none. So x is computed."""
+        spec = self.spec
+        values = dict(zip(spec.w, rows))
+        equalities = [test for test in comparisons(*spec.formulas) if test.relation == "=="]
+        sides = [pair for test in equalities for pair in permutations((test.left, test.right))]
+        for signal, other in sides:
+            if signal in values and kinds(other) <= {"signal", "param", "time"}:
+                (exact,) = evaluate([other], {**spec.bindings, **values, TIME: times})
+                values[signal] = np.where(
+                    np.isclose(values[signal], exact, 1e-4, 1e-4), exact, values[signal]
+                )
+        return list(values.values())
 
     def _signal_columns(self, rows: list[np.ndarray]) -> dict[str, np.ndarray]:
         """Each with the type that the spec reads it as."""
