@@ -17,6 +17,9 @@ def link(left: Value, relation: Any, right: Value) -> Formula:
     """One link of a chain such as `a <= x <= b`."""
     context, both = left.context, left.through(right)
     equality = relation in ("==", "!=")
+    if not (equality or left.shape or right.shape):  # the most common case, in the fewest steps
+        text = context.label(f"{left.text} {relation} {right.text}")
+        return Compare(left.number(), relation, right.number(), text, both.span)
     for truth, other in ((left, right), (right, left)):
         if equality and not truth.shape and truth.array.item() in (TRUE, FALSE):
             body = other.formula()

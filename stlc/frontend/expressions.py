@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from stlc.errors import Span
@@ -37,6 +37,7 @@ class Evaluator:
         self.bound: dict[Node, Bound] = {}  # by declaration: with no recursion, one binding each is enough
         self.windows: dict[Span, float] = {}  # the narrowest width that each window has had
         self.operands: dict[Node, Formula] = {}
+        self._number = cache(lambda text: boxed(const(float(text))))
         self._repeated = 0  # nodes counted for uses of names, which took no work
         self._depth = 0
 
@@ -46,7 +47,7 @@ class Evaluator:
             raise diagnostics.too_deep(node.span)
         self._depth += 1
         try:
-            return self.placed(node, self._evaluate(ungrouped(node)))
+            return Value(boxed(self._evaluate(ungrouped(node))), node, node.span, self.context)
         finally:
             self._depth -= 1
 
@@ -73,7 +74,7 @@ class Evaluator:
         parts = node.parts
         match node.kind:
             case "number":
-                return const(float(node.word))
+                return self._number(node.word)
             case "keyword":
                 return _KEYWORDS[node.word]
             case "string":
@@ -136,13 +137,14 @@ class Evaluator:
         return bound
 
     def _name(self, node: Node) -> Array:
-        bound, statement = self.binding(node), self.names.statements.get(self.names.targets[node])
+        bound = self.binding(node)
         self.context.spend(bound.weight, node.span)
         self._repeated += bound.weight
         # A cost reads `rho` at time 0, which a `let` did not know when it was evaluated.
         if (
             self.context.in_cost
-            and statement in self.names.reading_rho
+            and (statement := self.names.statements.get(self.names.targets[node])) in self.names.reading_rho
+            and statement
             and statement.kind == "let"
             and self.placed(node, bound.array).traits & Trait.VARYING
         ):
@@ -170,9 +172,13 @@ class Evaluator:
         return array[tuple([self._subscript(node, *each) for each in zip(subscripts, array.shape)])]
 
     def _subscript(self, indexed: Node, node: Node, length: int) -> int | slice:
+        if node.kind == "number" and len(node.word) < 9 and node.word.isdigit() and int(node.word) < length:
+            return int(node.word)  # as in `box[2]`, which is most of a large scene
+
         def position(part: Node, last: int) -> int:
             value = self.value(part)
-            if self.context.traits.of([value.number()]) == Trait.TIME:
+            number = value.number()
+            if number.op != "const" and self.context.traits.of([number]) == Trait.TIME:
                 raise diagnostics.indexed_by_time(indexed.span, self.context.quote(indexed.parts[0]))
             index = value.whole("an index")
             if not 0 <= index <= last:

@@ -92,8 +92,9 @@ def _lex(text: str) -> Iterator[Token]:
     """The tokens. Plain cases of deep nesting stop here, before a long file is read to its end."""
     depth = prefixes = 0
     for token in _lark().parse_interactive(text, "statement").lexer_thread.lex(None):
-        depth = 0 if token in _KEYWORDS else depth + _DEEPER.get(token, 0)
-        prefixes = prefixes + 1 if token in _PREFIXES else 0
+        word = token.value  # a plain text compares faster than a token
+        depth = 0 if word in _KEYWORDS else depth + _DEEPER.get(word, 0)
+        prefixes = prefixes + 1 if word in _PREFIXES else 0
         if depth > MAX_NESTING or prefixes > MAX_NESTING + 1:
             raise diagnostics.too_deep(span_of(token))
         yield token

@@ -35,9 +35,13 @@ class Node:
 
     def __init__(self, kind: str, items: Sequence[Node | Token]) -> None:
         self.kind, self.items = kind, items
-        self.parts: list[Node] = [item for item in items if isinstance(item, Node)]
-        # Its own tokens, with operators in their usual spelling.
-        self.words: list[str] = [_USUAL.get(item, item.value) for item in items if isinstance(item, Token)]
+        self.parts: list[Node] = []
+        self.words: list[str] = []  # its own tokens, with operators in their usual spelling
+        for item in items:
+            if isinstance(item, Node):
+                self.parts.append(item)
+            else:
+                self.words.append(_USUAL.get(item.value, item.value))
         self.span: Span = span_of(items[0], items[-1])
 
     @property

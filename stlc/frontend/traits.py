@@ -19,39 +19,42 @@ class Trait(Flag):
     VARYING = TIME | SAMPLE
 
 
-_OF_VARIABLE = {"param": Trait.NONE, "step": Trait.NONE, "time": Trait.TIME}
+# Inside this module traits are plain integers, which combine many times faster than flags do.
+_TIME, _SAMPLE = Trait.TIME.value, Trait.SAMPLE.value
+_AT_START, _TEMPORAL, _WHOLE_PLAN = Trait.AT_START.value, Trait.TEMPORAL.value, Trait.WHOLE_PLAN.value
+_OF_VARIABLE = {"param": 0, "step": 0, "time": _TIME}
 _RHO_DEPTH = 3  # lowering a formula inside a number takes as much stack as this many operators
 
 
 class Traits:
     def __init__(self) -> None:
-        self._found: dict[Term, tuple[Trait, int]] = {}
+        self._found: dict[Term, tuple[int, int]] = {}
 
     def of(self, terms: Iterable[Term]) -> Trait:
-        found = Trait.NONE
+        found = 0
         for term in terms:
             found |= self._find(term)[0]
-        return found
+        return Trait(found)
 
     def depth(self, term: Term) -> int:
         """How many operators on formulas lie inside each other."""
         return self._find(term)[1]
 
-    def _find(self, root: Term) -> tuple[Trait, int]:
-        stack = [root]
+    def _find(self, root: Term) -> tuple[int, int]:
+        found = self._found
+        stack = [] if root in found else [root]
         while stack:
-            term = stack.pop()
-            if term in self._found:
-                continue
-            parts = _parts(term)
-            if missing := [part for part in parts if part not in self._found]:
-                stack += [term, *missing]
-                continue
-            traits, depth = Trait.NONE, 0
-            for part_traits, part_depth in {self._found[part] for part in parts}:
-                traits, depth = traits | part_traits, max(depth, part_depth)
-            self._found[term] = _own(term, traits, depth)
-        return self._found[root]
+            term, waiting = stack[-1], len(stack)
+            traits = depth = 0
+            for part in _parts(term):
+                if known := found.get(part):
+                    traits |= known[0]
+                    depth = known[1] if known[1] > depth else depth
+                else:
+                    stack.append(part)
+            if len(stack) == waiting:
+                found[stack.pop()] = _own(term, traits, depth)
+        return found[root]
 
 
 def _parts(term: Term) -> Sequence[Term]:
@@ -60,20 +63,22 @@ def _parts(term: Term) -> Sequence[Term]:
     return (term.left, term.right) if isinstance(term, Compare) else children(term)
 
 
-def _own(term: Term, traits: Trait, depth: int) -> tuple[Trait, int]:
+def _own(term: Term, traits: int, depth: int) -> tuple[int, int]:
+    if isinstance(term, Expr):
+        match term.op:
+            case "var":
+                return _OF_VARIABLE.get(term.data[0], _SAMPLE), 0
+            case "integral" | "final" | "time_to":
+                return _WHOLE_PLAN, depth
+            case "rho":
+                return traits & ~(_TIME | _SAMPLE) | _AT_START, depth + _RHO_DEPTH
+            case "prev" | "first":
+                return traits | _SAMPLE, depth
+        return traits, depth
+    if isinstance(term, (Compare, Named)):
+        return traits, depth
     if isinstance(term, Temporal):
-        return traits | Trait.TEMPORAL | Trait.SAMPLE, depth + 1
-    if isinstance(term, Previous) and Trait.WHOLE_PLAN not in traits:
-        traits |= Trait.SAMPLE  # even of a constant, the first sample differs
-    if not isinstance(term, Expr):
-        return traits, depth + (not isinstance(term, Compare | Named))
-    match term.op:
-        case "var":
-            return _OF_VARIABLE.get(term.data[0], Trait.SAMPLE), 0
-        case "integral" | "final" | "time_to":
-            return Trait.WHOLE_PLAN, depth
-        case "rho":
-            return traits & ~Trait.VARYING | Trait.AT_START, depth + _RHO_DEPTH
-        case "prev" | "first":
-            return traits | Trait.SAMPLE, depth
-    return traits, depth
+        return traits | _TEMPORAL | _SAMPLE, depth + 1
+    if isinstance(term, Previous) and not traits & _WHOLE_PLAN:
+        traits |= _SAMPLE  # even of a constant, the first sample differs
+    return traits, depth + 1

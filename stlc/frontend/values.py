@@ -179,7 +179,9 @@ class Value:
         return test(numbers)
 
     def scalar(self, what: str, finite: bool = True) -> float:
-        self.number()
+        number = self.number()
+        if number.op == "const" and math.isfinite(number.data):
+            return number.data
         return float(self.constant(what, finite))
 
     def whole(self, what: str) -> int:
@@ -201,14 +203,15 @@ class Value:
 
     def each(self, function: Callable[..., Any], *arrays: Array) -> Array:
         """A function of elements, applied with broadcasting."""
-        if not self.broadcast(*arrays):
+        if not any(map(np.ndim, arrays)):
             return boxed(function(*[array.item() for array in arrays]))
+        self.broadcast(*arrays)
         with np.errstate(all="ignore"):
             return np.frompyfunc(function, len(arrays), 1)(*arrays)
 
 
 def boxed(element: Any) -> Array:
-    return np.asarray(element, dtype=object)
+    return np.asarray(element, object)
 
 
 def type_of(element: Any) -> str:
@@ -224,6 +227,9 @@ def signal_of(element: Any) -> int | None:
 
 def join(kind: type[And | Or], parts: Iterable[Formula]) -> Formula:
     """One flat `And` or `Or`."""
+    parts = list(parts)
+    if len(parts) == 1 and not isinstance(parts[0], kind):
+        return parts[0]
     nested = [part.parts if isinstance(part, kind) else [part] for part in dict.fromkeys(parts)]
     flat = tuple(dict.fromkeys(chain.from_iterable(nested))) or (TRUE if kind is And else FALSE,)
     return flat[0] if len(flat) == 1 else kind(flat)
@@ -237,7 +243,7 @@ def stack(rows: Sequence[Value]) -> Array:
         if len(shape) >= MAX_AXES:
             raise diagnostics.too_many_axes(row.span)
         row.spend(row.array.size if shape else 0)
-    return np.stack([row.array for row in rows]) if rows else boxed([])
+    return np.stack([row.array for row in rows]) if shape else boxed([row.array.item() for row in rows])
 
 
 def shape_of(sizes: Sequence[Value], least: int) -> Shape:

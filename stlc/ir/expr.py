@@ -127,8 +127,8 @@ ZERO, ONE, MINUS_ONE, TIME = const(0), const(1), const(-1), var("time")
 
 def apply(op: str, *operands: Operand) -> Expr:
     """A pointwise operator on its operands, simplified without changing how it rounds."""
-    args = tuple(map(lift, operands))
-    if all(arg.op == "const" for arg in args):
+    args = tuple([each if isinstance(each, Expr) else const(each) for each in operands])
+    if args[0].op == "const" and all(arg.op == "const" for arg in args):
         with np.errstate(all="ignore"):
             return const(OPERATORS[op].value(*(np.float64(arg.data) for arg in args)))
     return _simplified(op, *args) or node(op, args)
