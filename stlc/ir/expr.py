@@ -240,9 +240,11 @@ def is_sum_of_squares(expr: Expr) -> bool:
 def substitute(roots: Iterable[Expr], replacements: Mapping[Expr, Operand]) -> list[Expr]:
     """Replace nodes all at once; a replacement is not searched again."""
     roots = list(roots)
-    done = {old: lift(new) for old, new in replacements.items()}
+    done: dict[Expr, Expr] = {}
     for expr in walk(roots, replacements.__contains__):
-        if expr not in done:
+        if expr in replacements:
+            done[expr] = lift(replacements[expr])
+        else:
             done[expr] = rebuild(expr, [done[arg] for arg in expr.args])
     return [done[root] for root in roots]
 

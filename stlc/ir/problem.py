@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -147,9 +148,9 @@ class Problem:
         """Of the tasks and the limits."""
         return [task.formula for task in self.tasks] + [limit.formula for limit in self.limits]
 
-    @property
+    @cached_property
     def bindings(self) -> dict[Expr, float]:
-        """The value of each param's variable."""
+        """The value of each param's variable. All callers share it, since a table may have very many."""
         return dict(zip(variables("param", len(self.param_values)), self.param_values))
 
     @property

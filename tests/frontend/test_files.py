@@ -105,6 +105,8 @@ REFUSED = [
     ({"a.csv": b"#N/A\n3"}, "`#N/A` in place of a number on line 1"),
     ({"a.csv": b"1,,2"}, "an empty cell"),
     ({"a.csv": b"1\n\n2"}, "no number on line 2"),
+    ({"a.csv": b"load\n\n2\n3"}, "no number on line 2"),
+    ({"a.csv": b"x,y,z\n1,2,\n3,4,"}, "3 names, but only 2 cells"),
     ({"a.csv": b",x,y\n0,1,2"}, "as an index has"),
     ({"a.csv": b"load\n1,5\n2,5"}, "one name for the two cells"),
     ({"a.csv": b"1,500\t2"}, "no thousands separator"),

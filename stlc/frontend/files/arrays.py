@@ -59,8 +59,11 @@ def _from_csv(text: str) -> np.ndarray:
     if start is None:
         raise BadFile("holds no numbers")
     rows = [(number, cells) for number, cells in table[start:] if cells]
-    header = next((cells for _, cells in reversed(table[:start]) if cells), [])
-    _check_shape(rows, header, table[start:])
+    above = next((index for index in reversed(range(start)) if table[index][1]), None)
+    header = [] if above is None else table[above][1]
+    _check_shape(rows, header if delimiter != " " else [])  # names may hold spaces
+    if len(rows[0][1]) == 1:
+        _check_no_gap(table[start if above is None else above :], rows[-1][0])
     if len(rows) * len(rows[0][1]) > MAX_NODES:
         raise _too_many()
     numbers = _numbers(rows, delimiter)
@@ -85,7 +88,7 @@ def _cells(number: int, line: str, delimiter: str) -> list[str]:
     return cells
 
 
-def _check_shape(rows: list[Row], header: list[str], lines: list[Row]) -> None:
+def _check_shape(rows: list[Row], header: list[str]) -> None:
     first, width = rows[0][0], len(rows[0][1])
     for number, cells in rows:
         if len(cells) != width:
@@ -95,9 +98,15 @@ def _check_shape(rows: list[Row], header: list[str], lines: list[Row]) -> None:
     if len(header) == 1 and width == 2:
         advice = "name both columns, or write decimals with a point"
         raise BadFile(f"has one name for the two cells on line {first}", advice)
-    gaps = (number for number, cells in lines if not cells and number < rows[-1][0])
-    if width == 1 and (gap := next(gaps, None)):
-        raise BadFile(f"has no number on line {gap}", "fill it in, or remove the line")
+    if len(header) > width:
+        raise BadFile(f"has {len(header)} names, but only {width} cells on line {first}")
+
+
+def _check_no_gap(lines: list[Row], last: int) -> None:
+    """In a single column, an empty line is an empty cell."""
+    for number, cells in lines:
+        if not cells and number < last:
+            raise BadFile(f"has no number on line {number}", "fill it in, or remove the line")
 
 
 def _numbers(rows: list[Row], delimiter: str) -> np.ndarray:
