@@ -41,6 +41,13 @@ def test_auto_and_nlp_agree_on_the_way_round(scene):
     assert ours.trajectory["p"][:, 1].max() == pytest.approx(0.5, abs=0.05)
 
 
+def test_nlp_takes_a_polygon_of_many_vertices():
+    ring = "[[2 + cos(a) / 2, sin(a) / 2 - 0.1] for a in range(40) * pi / 20]"
+    solution = stlc.parse(ROBOT + f"task always not inside(p, {ring})").solve(method="nlp", first=True)
+    assert solution.status == "satisfied"
+    assert np.linalg.norm(solution.trajectory["p"] - [2, -0.1], axis=1).min() > 0.498
+
+
 def test_milp_takes_a_table_of_time():
     mission = stlc.parse("""horizon 39 step 1  state x = 0  input u  limit abs(u) <= 9
         dynamics { next x = u }

@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import random
 import sys
 
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 from PIL import Image
 
 import stlc
+from stlc.errors import Source
+from stlc.frontend import analyse
 from stlc.frontend.files import folder
 from stlc.ir.expr import evaluate
 
@@ -178,3 +181,20 @@ def test_a_loaded_mission_needs_its_files_no_more_and_is_known_by_their_content(
     (tmp_path / "mission" / "a.csv").unlink()
     assert pickle.loads(pickle.dumps(first)).with_params({"n": 3}).param_values == (1, 3)
     assert first.source.sha256 != second.source.sha256
+
+
+@pytest.mark.parametrize("kind", ["PPM", "PNG", "BMP", "JPEG", "TIFF", "GIF", "npy", "csv", "map", "yaml"])
+def test_no_damage_to_a_file_ends_in_a_traceback(kind):
+    rng = random.Random(0)
+    others = {"npy": npy(OFFICE), "csv": b'x;y\n"1,5";2\n3;4\n', "map": GRID, "yaml": YAML}
+    name = f"a.{kind}" if kind in others else "office.pgm"
+    text = PARAM.format(name) if kind in ("npy", "csv") else MAP.format(name if kind in others else "a.yaml")
+    refused = 0
+    for _ in range(int(os.environ.get("STLC_FUZZ", "60"))):
+        damaged = bytearray(others.get(kind) or picture(OFFICE, kind))
+        for _ in range(rng.randint(1, 3)):
+            place = rng.randrange(len(damaged))
+            damaged[place : place + rng.choice([0, 1, 1, 1, 4])] = rng.randbytes(1)
+        files = {"a.yaml": YAML, "office.pgm": picture(OFFICE), name: bytes(damaged)}
+        refused += bool(analyse(Source(text, files=tuple(files.items()))).errors)
+    assert refused > 5

@@ -101,3 +101,15 @@ def test_formatting(editor):
     assert edit["range"]["end"] == {"line": 3, "character": 0}
     editor.type("task (")
     assert editor.ask("textDocument/formatting", request) is None
+
+
+def test_a_mission_reads_the_files_beside_it(editor, tmp_path):
+    document = {"uri": (tmp_path / "m.stl").as_uri()}
+    opened = document | {"languageId": "stl", "version": 1, "text": 'map _hall from "hall.map"'}
+    editor.tell("textDocument/didOpen", {"textDocument": opened})
+    assert [found["code"] for found in editor.hear()["params"]["diagnostics"]] == ["file"]
+    (tmp_path / "hall.map").write_text("height 1\nwidth 2\nmap\n.@\n")
+    editor.tell("textDocument/didOpen", {"textDocument": opened})
+    assert editor.hear()["params"]["diagnostics"] == []
+    place = {"textDocument": document, "position": {"line": 0, "character": 6}}
+    assert "a map of 2 by 1 cells" in editor.ask("textDocument/hover", place)["contents"]["value"]

@@ -1,6 +1,7 @@
 """The IR in CasADi, and IPOPT as the baselines call it."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import casadi as ca
@@ -16,6 +17,7 @@ from stlc.planning.run import NotApplicable, Run
 from stlc.solvers.baselines.logic import ALL, ANY, Graph
 
 FAR = 1e6  # stands for infinity in smooth robustness
+INLINED_VERTICES = 32  # a polygon with more stays one function, called for each sample
 
 
 def translate(
@@ -55,14 +57,12 @@ def _looked_up(field: Field, x: Any, y: Any) -> Any:
     if isinstance(x, ca.DM) and isinstance(y, ca.DM):  # known numbers, such as a function of time
         lookup = OPERATORS["interp" if isinstance(field, Table) else "distance"]
         return ca.DM(lookup.value(field, x.full(), y.full()))
+    samples = max(x.numel(), y.numel())
+    x, y = (value + ca.DM.zeros(1, samples) for value in (x, y))
     if isinstance(field, Table):
         return _interpolated(field, x, y)
     if isinstance(field, Polygon):
-        point = variables("coordinate", 2)
-        depth = signed_distance(
-            np.array(point), np.vectorize(const)(field.vertices), convex_turn(field.vertices)
-        )
-        return translate([depth], dict(zip(point, (x, y))))[0]
+        return _depth(field).map(samples)(x, y)
     raise NotApplicable(
         "`nlp` and `mpc` cannot take a map's `distance`: use `auto`, or polygons with `inside`"
     )
@@ -70,11 +70,20 @@ def _looked_up(field: Field, x: Any, y: Any) -> Any:
 
 def _interpolated(table: Table, x: Any, y: Any) -> Any:
     """CasADi's tables go on in straight lines beyond their edges, and need two knots on each axis."""
-    samples = max(x.numel(), y.numel())
     axes = [(knots, value) for knots, value in ((table.xs, x), (table.ys, y)) if len(knots) > 1]
     function = ca.interpolant("table", "linear", [knots for knots, _ in axes], table.heights.ravel("F"))
-    rows = [ca.fmin(ca.fmax(value, knots[0]), knots[-1]) + ca.DM.zeros(1, samples) for knots, value in axes]
-    return function.map(samples)(ca.vertcat(*rows))
+    rows = [ca.fmin(ca.fmax(value, knots[0]), knots[-1]) for knots, value in axes]
+    return function.map(x.numel())(ca.vertcat(*rows))
+
+
+@lru_cache(maxsize=64)
+def _depth(polygon: Polygon) -> Any:
+    """The signed distance into it, written out for one point."""
+    point, symbols = variables("coordinate", 2), [ca.SX.sym(name) for name in "xy"]
+    vertices = np.vectorize(const)(polygon.vertices)
+    depth = signed_distance(np.array(point), vertices, convex_turn(polygon.vertices))
+    options = {"never_inline": len(vertices) > INLINED_VERTICES}
+    return ca.Function("depth", symbols, translate([depth], dict(zip(point, symbols))), options)
 
 
 def smooth(graph: Graph, nodes: Iterable[int]) -> Any:
