@@ -34,6 +34,8 @@ class Trace:
         return self.memo[expr]
 
     def _number(self, expr):
+        if expr.op in OPERATORS and OPERATORS[expr.op].lookup:  # tested by brute force in test_lookups.py
+            return OPERATORS[expr.op].value(expr.args[0].data, *map(self.number, expr.args[1:]))
         args = [self.number(arg) for arg in expr.args]
         if expr in self.values:
             return self.values[expr]

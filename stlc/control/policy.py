@@ -105,15 +105,18 @@ class Policy:
         order = walk([*self.law.inputs, *self.memory])
         place = {expr: index for index, expr in enumerate(order)}
         fields = [expr.data for expr in order if expr.op == "data"]
-        numbers = [
-            fields.index(e.data) if e.op == "data" else e.data[1] if e.kind else e.data or 0 for e in order
-        ]
-        width = max(4, *(len(expr.args) for expr in order), 0)
+        width = max([4, *(len(expr.args) for expr in order)])
+
+        def number(expr: Expr) -> float:
+            if expr.op == "data":
+                return fields.index(expr.data)
+            return expr.data[1] if expr.kind else expr.data or 0
+
         return {
             **stored.to_arrays(fields),
             "operators": np.array([expr.kind or expr.op for expr in order], str),
             "arguments": np.array([[*map(place.get, e.args), *[-1] * width][:width] for e in order], int),
-            "numbers": np.array(numbers, float),
+            "numbers": np.array(list(map(number, order)), float),
             "input_nodes": np.array([place[expr] for expr in self.law.inputs], int),
             "memory_nodes": np.array([place[expr] for expr in self.memory], int),
             "planned_memory": self.planned_memory,

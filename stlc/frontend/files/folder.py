@@ -28,7 +28,7 @@ class Folder:
 
     def read(self, name: str, beside: str = "") -> bytes:
         """`name` is relative to the mission, or to the file that it is `beside`."""
-        path = posixpath.normpath(posixpath.join(_slashed(beside), ".." * bool(beside), _slashed(name)))
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(_slashed(beside)), _slashed(name)))
         if PureWindowsPath(name).anchor or path.split("/")[0] == "..":
             raise BadFile("is outside the mission's folder", "put it there, and give its path from there")
         if path not in self._files:

@@ -100,20 +100,25 @@ def _settings(content: bytes) -> dict[str, Any]:
         if not isinstance(given, dict) or key not in given:
             raise BadFile(f"has no `{key}`", "a ROS map gives at least `image`, `resolution` and `origin`")
     given = {"negate": "0", "free_thresh": "0.196", "occupied_thresh": "0.65", "mode": "trinary"} | given
-    settings: dict[str, Any] = {
-        key: _number(given[key]) for key in ("resolution", "free_thresh", "occupied_thresh")
+    settings = {
+        "image": given["image"],
+        "resolution": _number(given["resolution"]),
+        "origin": list(map(_number, given["origin"])) if isinstance(given["origin"], list) else [],
+        "free_thresh": _number(given["free_thresh"]),
+        "occupied_thresh": _number(given["occupied_thresh"]),
+        "mode": _word(given["mode"]),
+        "negate": {"0": False, "false": False, "1": True, "true": True}.get(_word(given["negate"])),
     }
-    settings["image"] = given["image"]
-    settings["origin"] = list(map(_number, given["origin"])) if isinstance(given["origin"], list) else []
-    settings["mode"] = _word(given["mode"])
-    settings["negate"] = {"0": False, "false": False, "1": True, "true": True}.get(_word(given["negate"]))
+    _check_settings(settings)
+    return settings
+
+
+def _check_settings(settings: dict[str, Any]) -> None:
+    origin = settings["origin"]
     demands = {
         "image": ("a file's name", _word(settings["image"])),
         "resolution": ("a number from 1e-9 to 1e9", 1e-9 <= settings["resolution"] <= 1e9),
-        "origin": (
-            "[x, y, yaw], in finite numbers",
-            [abs(x) < 1e100 for x in settings["origin"]] == [True] * 3,
-        ),
+        "origin": ("[x, y, yaw], in finite numbers", len(origin) == 3 and all(map(math.isfinite, origin))),
         "free_thresh": ("a number from 0 to 1", 0 <= settings["free_thresh"] <= 1),
         "occupied_thresh": ("a number from 0 to 1", 0 <= settings["occupied_thresh"] <= 1),
         "mode": ("`trinary`, `scale` or `raw`", settings["mode"] in ("trinary", "scale", "raw")),
@@ -122,9 +127,8 @@ def _settings(content: bytes) -> dict[str, Any]:
     for key, (wanted, holds) in demands.items():
         if not holds:
             raise BadFile(f"has a wrong `{key}`: it must be {wanted}")
-    if max(map(abs, settings["origin"][:2])) > 1e12 * settings["resolution"]:
+    if max(map(abs, origin[:2])) > 1e12 * settings["resolution"]:
         raise BadFile("has an `origin` so far away that rounding would blur its cells")
-    return settings
 
 
 def _number(value: Any) -> float:

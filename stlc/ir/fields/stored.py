@@ -30,6 +30,7 @@ def from_arrays(arrays: Mapping[str, np.ndarray], index: int) -> Field:
 def check_operands(op: str, operands: Sequence[object]) -> None:
     """Machine code trusts a lookup's data to be of its kind, which a damaged file could get wrong."""
     kind = {"interp": Table, "distance": Outline}.get(op.partition("_")[0])
-    misplaced = any(isinstance(operand, Field) for operand in operands[bool(kind) :])
+    numbers = operands[1:] if kind else operands
+    misplaced = op == "element" or any(isinstance(operand, Field) for operand in numbers)
     if misplaced or (kind and not isinstance(operands[0], kind)):
         raise ValueError(f"`{op}` cannot take these operands")
