@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from reference import Trace, random_formula
 
-from stlc.ir.expr import apply, evaluate, variables
+from stlc.ir.expr import apply, data, evaluate, variables
+from stlc.ir.fields.outline import Polygon
+from stlc.ir.fields.table import Table
 from stlc.ir.formula import Exact, subformulas
 from stlc.ir.operators import OPERATORS
 from stlc.runtime.grid import Grid
@@ -58,10 +60,29 @@ def test_smooth_robustness_tends_to_the_true_one(seed):
     assert found == pytest.approx(exact, abs=0.02)
 
 
-@pytest.mark.parametrize("op", sorted(OPERATORS.keys() - {"exp2", "exponent"}))  # those are the lanes' own
+LANES_OWN = {"exp2", "exponent", "element"}
+
+
+@pytest.mark.parametrize("op", [op for op in OPERATORS if op not in LANES_OWN and not OPERATORS[op].lookup])
 def test_each_operator_translates(op):
     leaves = variables("state", OPERATORS[op].arity)
     rows = np.random.default_rng(0).uniform(0.1, 0.9, (len(leaves), 9))
     expr = apply(op, *leaves)
     (found,) = translate([expr], {leaf: ca.DM(row).T for leaf, row in zip(leaves, rows)})
     assert found.full().ravel() == pytest.approx(evaluate([expr], dict(zip(leaves, rows)))[0])
+
+
+@pytest.mark.parametrize(
+    ("op", "field"),
+    [
+        ("interp", Table([-1, 0, 2], [0], [[1], [5], [2]])),
+        ("interp", Table([-1, 0, 2], [0, 1], [[1, 0], [5, 7], [2, -3]])),
+        ("distance", Polygon([[0, 0], [0, 2], [2, 0]])),
+        ("distance", Polygon([[-2, -2], [2, -2], [2, 2], [0, 0], [-2, 2]])),
+    ],
+)
+def test_tables_and_polygons_translate(op, field):
+    point, rows = LEAVES[:2], np.random.default_rng(0).uniform(-3, 3, (2, 50))
+    expr, symbols = apply(op, data(field), *point), [ca.MX.sym(name, 1, 50) for name in "xy"]
+    function = ca.Function("lookup", symbols, translate([expr], dict(zip(point, symbols))))
+    assert function(*rows).full().ravel() == pytest.approx(evaluate([expr], dict(zip(point, rows)))[0])
