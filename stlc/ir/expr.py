@@ -128,8 +128,8 @@ ZERO, ONE, MINUS_ONE, TIME = const(0), const(1), const(-1), var("time")
 
 def apply(op: str, *operands: Operand) -> Expr:
     """A pointwise operator on its operands, simplified without changing how it rounds."""
-    args = tuple(map(lift, operands))
-    if all(arg.op == "const" for arg in args):
+    args = tuple([each if isinstance(each, Expr) else const(each) for each in operands])
+    if args[0].op == "const" and all(arg.op == "const" for arg in args):
         with np.errstate(all="ignore"):
             return const(OPERATORS[op].value(*(np.float64(arg.data) for arg in args)))
     return _simplified(op, *args) or node(op, args)
@@ -245,9 +245,11 @@ def is_sum_of_squares(expr: Expr) -> bool:
 def substitute(roots: Iterable[Expr], replacements: Mapping[Expr, Operand]) -> list[Expr]:
     """Replace nodes all at once; a replacement is not searched again."""
     roots = list(roots)
-    done = {old: lift(new) for old, new in replacements.items()}
+    done: dict[Expr, Expr] = {}
     for expr in walk(roots, replacements.__contains__):
-        if expr not in done:
+        if expr in replacements:
+            done[expr] = lift(replacements[expr])
+        else:
             done[expr] = rebuild(expr, [done[arg] for arg in expr.args])
     return [done[root] for root in roots]
 
