@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from stlc._util.background import exit_without_waiting
 from stlc.errors import MissionError, StlcError
 
 # The module stlc/cli/NAME.py holds each one as `command`.
@@ -48,6 +49,14 @@ class Unloaded(click.Command):
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
+
+    def main(self, *args: Any, **extra: Any) -> Any:
+        try:
+            return super().main(*args, **extra)
+        except SystemExit as ending:
+            if isinstance(ending.code, int):
+                exit_without_waiting(ending.code)
+            raise
 
     def invoke(self, ctx: click.Context) -> Any:
         """Run a command, and turn what stops it into a message and an exit status."""

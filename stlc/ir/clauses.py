@@ -90,6 +90,15 @@ class Clause:
     template: Template
     leaves: tuple[Expr, ...]  # one for each slot
 
+    @property
+    def faces(self) -> list[Face]:
+        """The template's, on this clause's own leaves."""
+        filled, faces = dict(zip(self.template.slots, self.leaves)), []
+        for face in self.template.faces:
+            gap, margin = substitute([face.gap, face.margin], filled)
+            faces.append(replace(face, gap=gap, margin=margin))
+        return faces
+
 
 @dataclass(frozen=True)
 class Demand:

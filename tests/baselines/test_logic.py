@@ -1,28 +1,53 @@
 """The unrolled formula and the CasADi translation, against the slow semantics and NumPy."""
 
+from functools import cache
+
 import casadi as ca
 import numpy as np
 import pytest
 from reference import Trace, random_formula
 
+import stlc
+from stlc.ir.clauses import ClauseSet, Demand
 from stlc.ir.expr import apply, evaluate, variables
 from stlc.ir.formula import Exact, subformulas
 from stlc.ir.operators import OPERATORS
+from stlc.ir.windows import EVER, Period
 from stlc.runtime.grid import Grid
-from stlc.solvers.baselines.logic import Graph, Unroller
+from stlc.solvers.baselines.graph import Graph, GraphBuilder
+from stlc.solvers.baselines.instants import Instants
+from stlc.solvers.baselines.logic import Unroller
 from stlc.solvers.baselines.translate import smooth, translate
 
 LEAVES = variables("state", 3)
 
 
-def unrolled(seed, bridged=False):
+@cache
+def instants(steps):
+    text = f"horizon {steps / 10} step 0.1 state x = zeros(3) input u[3] dynamics {{ x' = u }} task x[0] >= 0"
+    return Instants(stlc.parse(text).instance())
+
+
+def unrolled(seed, bridged=False, period=EVER):
     rng = np.random.default_rng(seed)
     formula, grid = random_formula(rng, LEAVES, 1 + seed % 3, 0.1), Grid(int(rng.integers(2, 25)), 0.1)
     trace = Trace(grid.times, dict(zip(LEAVES, rng.normal(size=(3, grid.size)))))
-    unroller = Unroller(grid, lambda atom: None, rough=False)
-    graph = Graph(unroller, unroller.unroll(formula, 0.0, "task", bridged))
-    rows = [trace.number(atom.large - atom.small) for atom in graph.atoms]
-    return formula, trace, graph, np.array(rows)[graph.atom, graph.sample]
+    clause_set, builder = ClauseSet(), GraphBuilder()
+    (tree,) = clause_set.lower([Demand(formula)])
+    unroller = Unroller(builder, instants(grid.size - 1), clause_set.clauses, bridged=bridged)
+    graph = Graph(builder, unroller.unroll(tree, period))
+    rows = np.reshape([trace.number(atom.gap) for atom in graph.atoms], (-1, grid.size))
+    return formula, trace, graph, rows[graph.atom, graph.instant]
+
+
+@pytest.mark.parametrize("bridged", [False, True])
+@pytest.mark.parametrize("seed", range(60))
+def test_nothing_outside_a_subformulas_period_matters(seed, bridged):
+    whole, cut = (
+        graph.values(leaves)[graph.roots[1]]
+        for *_, graph, leaves in (unrolled(seed, bridged), unrolled(seed, bridged, Period(0.1, 0.1)))
+    )
+    assert whole == cut
 
 
 @pytest.mark.parametrize("seed", range(150))

@@ -1,7 +1,11 @@
 """The baselines on missions whose answers are known in closed form."""
 
 import signal
+import subprocess
+import sys
+import threading
 
+import casadi
 import numpy as np
 import pytest
 
@@ -157,6 +161,52 @@ def test_ctrl_c_leaves_an_attempt(method):
     solution = stlc.load("specs/bench/doors_2.stl").solve(method=method, progress=press)
     assert solution.result["interrupted"] and solution.status == "not_found"
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_ctrl_c_does_not_wait_for_casadi_to_build(monkeypatch):
+    released, usual = threading.Event(), casadi.nlpsol
+
+    def endless(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        assert released.wait(60)
+        built.append(usual(*arguments))
+
+    built = []
+    monkeypatch.setattr(casadi, "nlpsol", endless)
+    solution = stlc.parse(CART + "task eventually x >= 1").solve(method="nlp")
+    assert solution.result["interrupted"] and not built
+    released.set()
+
+
+@pytest.mark.parametrize(("leaves", "printed"), [("", "ended"), ("exit_without_waiting(3)", "")])
+def test_a_process_never_shuts_down_under_a_call_that_was_left_behind(leaves, printed):
+    code = f"""import sys, time
+from stlc._util.background import BackgroundCall, exit_without_waiting
+BackgroundCall(lambda: (time.sleep({60 if leaves else 0.3}), print("ended"))).finishes(lambda: True)
+{leaves}
+sys.exit(3)"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.strip()) == (3, printed)
+
+
+@pytest.mark.parametrize("method", ["nlp", "milp", "mpc"])
+@pytest.mark.parametrize(
+    ("rest", "data", "optimum"),
+    [
+        ("task always[0.3, 1.9] x >= 0.28", None, 0.34),  # the window starts within a step
+        ("task always x + u <= 0.9 and eventually x >= 0.7", None, None),  # a step's end has its own input
+        ("signal w task always x >= w", {"t": [0, 1.05, 1.1, 2], "w": [-1, 0.5, -1, -1]}, 0.25 / 1.01),
+        ("task always (t > 1 implies x >= 0.5)", None, 0.25),
+    ],
+)
+def test_what_happens_between_samples_is_planned_for(method, rest, data, optimum):
+    solution = stlc.parse(CART + rest + ENERGY).solve(method=method, data=data)
+    assert solution.status == "satisfied"
+    assert optimum is None or solution.cost == pytest.approx(optimum, rel=2e-3)
+
+
+def test_an_unstable_system_keeps_to_the_plan_that_was_transcribed():
+    assert stlc.load("specs/fields/cart_pole.stl").solve(method="nlp", first=True).status == "satisfied"
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
-"""The methods that stlc is compared with: `nlp`, `milp` and `mpc`, on the solvers in CasADi's wheel.
+"""The methods that stlc is compared with: `nlp` and `mpc` on IPOPT through CasADi, and `milp` on HiGHS.
 
-model           what a baseline may know of a run
-transcription   the mission as variables and constraints, by `logic` and `translate`
-refinement      from a plan that nearly works to a local optimum; all three methods end here
-encoding        the mixed-integer program of `milp`, by `linear`, `affine` and `epigraph`, for `highs`
+nominal         what a baseline may know of a run
+constraints     the mission's requirements as a `graph`, which `logic` unrolls over `instants`
+transcription   multiple shooting in CasADi, by `shooting` and `translate`
+refinement      from a plan that nearly works to a local optimum, with `ipopt`
+linear/         the mixed-integer program of `milp`, which `auto` uses too
 """

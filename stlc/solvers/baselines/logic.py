@@ -1,227 +1,267 @@
-"""Formulas unrolled over the samples, into one graph of `all` and `any` over comparisons.
+"""Trees of clauses unrolled over the samples, into one graph of `all` and `any` over comparisons.
 
 The graph is read three ways: as smooth robustness, as binary variables, and for its witnesses.
 Each temporal operator adds a few nodes a sample, whatever its window.
 """
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import accumulate
-from typing import Any, Literal
 
 import numpy as np
 
-from stlc.ir.corners import smooth_parts
-from stlc.ir.expr import Expr, kinds
+from stlc.ir.clauses import Clause, number_of
+from stlc.ir.expr import substitute
 from stlc.ir.formula import (
     Always,
     And,
     Compare,
     Eventually,
-    Exact,
     Formula,
     Or,
     Previous,
     Release,
     Until,
     Window,
+    comparisons,
 )
+from stlc.ir.shapes import is_propositional
+from stlc.ir.windows import Period, periods
 from stlc.runtime.grid import Grid
-
-Role = Literal["task", "guard", "limit", "number"]  # a guard is a part of a task that has no margin
-ALL, ANY, LEAF = "all", "any", "leaf"
-FALSE, TRUE = 0, 1
-Node = tuple[str, tuple[int, ...]]  # a leaf holds an atom's number and a sample
-
-
-@dataclass(frozen=True)
-class Atom:
-    """`large - small` must reach `margin`."""
-
-    large: Expr
-    small: Expr
-    margin: float
-    role: Role
-    strict: bool = False
-    equality: bool = False  # it is one half of one
+from stlc.solvers.baselines.graph import ALL, ANY, FALSE, TRUE, GraphBuilder
+from stlc.solvers.baselines.instants import DECIDED, NEAR, Atom, Instants, Stretch
 
 
 class Unroller:
-    """`settled(atom)` gives an atom's truth at each sample where no plan changes it, or else None.
+    """Adds the nodes of some trees to a builder. They are all limits, or none is.
 
-    If `rough`, windows move to the nearest samples.
+    If `bridged`, what must hold over a stretch of time holds all through each step for one reason, so
+    that a plan cuts no corner between samples. If `lenient`, it asks no more than the confirmation does
+    at the samples. If `as_number`, the graph gives robustness, in which nothing is plainly true or false.
     """
 
-    def __init__(self, grid: Grid, settled: Callable[[Atom], Sequence[bool] | None], rough: bool) -> None:
-        self.grid, self.settled, self.rough = grid, settled, rough
-        self.nodes: dict[Node, int] = {(ANY, ()): FALSE, (ALL, ()): TRUE}
-        self.atoms: dict[Atom, int] = {}
+    def __init__(
+        self,
+        builder: GraphBuilder,
+        instants: Instants,
+        clauses: Sequence[Clause],
+        *,
+        is_limit: bool = False,
+        bridged: bool = False,
+        lenient: bool = False,
+        as_number: bool = False,
+    ) -> None:
+        self._builder, self._instants, self._clauses = builder, instants, clauses
+        self._is_limit, self._bridged = is_limit, bridged
+        self._lenient, self._as_number = lenient, as_number
+        self._join = builder.join
+        self._grid = Grid(instants.size, instants.instance.problem.dt * instants.stride)
+        self._bindings = instants.instance.problem.bindings
+        self._options: dict[int, list[list[Atom]]] = {}
+        self._periods: dict[Formula, Period] = {}
+        self._at_knots: dict[Formula, list[int]] = {}
+        self._over_steps: dict[Formula, list[int]] = {}
 
-    def unroll(self, formula: Formula, margin: float, role: Role, bridged: bool = False) -> list[int]:
-        """The formula's node at each sample.
+    def unroll(self, tree: Formula, period: Period) -> list[int]:
+        """A tree's node at each knot. Only those within the period mean anything."""
+        self._periods = periods([(tree, period)], self._grid.step, padding=self._grid.step)
+        self._at_knots, self._over_steps = {}, {}
+        return self._at(tree)
 
-        If `bridged`, what must hold over a stretch holds all through each step for one reason, so
-        that a plan cuts no corner between samples.
-        """
-        self.bridged = bridged
-        self.at, self.across = cache(self._at), cache(self._across)
-        return self.at(smooth_parts(formula), margin, role)
+    def invariant(self, body: Formula, window: Window) -> int:
+        """The node of `always` at the start. Unlike a nested one, its window may end within a step."""
+        grid, window = self._grid, self._on_knots(window)
+        if grid.unknown(window)[0]:
+            return FALSE
+        near, far = grid.offsets(window)
+        nodes = self.unroll(body, Period().through(window))[near:far]
+        if self._bridged:
+            start, end = window.start / grid.step, min(window.end / grid.step, grid.size - 1)
+            stretches = [
+                Stretch(step, _snapped(start - step), _snapped(end - step))
+                for step in range(math.floor(start + NEAR), math.ceil(end - NEAR))
+            ]
+            nodes += self._throughout(body, stretches)
+        return self._join(ALL, *nodes)
 
-    def join(self, op: str, *parts: int) -> int:
-        neutral, decisive = (TRUE, FALSE) if op == ALL else (FALSE, TRUE)
-        parts = tuple(dict.fromkeys(part for part in parts if part != neutral))
-        if decisive in parts:
-            return decisive
-        return parts[0] if len(parts) == 1 else self.nodes.setdefault((op, parts), len(self.nodes))
+    def _at(self, formula: Formula) -> list[int]:
+        if formula not in self._at_knots:
+            self._at_knots[formula] = self._new_at(formula)
+        return self._at_knots[formula]
 
-    def _each(self, op: str, *rows: Iterable[int]) -> list[int]:
-        return [self.join(op, *parts) for parts in zip(*rows)]
-
-    def _at(self, formula: Formula, margin: float, role: Role) -> list[int]:
-        size = self.grid.size
+    def _new_at(self, formula: Formula) -> list[int]:
         match formula:
-            case Compare(a, "==", b):
-                sides = (a, b), (b, a)
-                return self._each(ALL, *(self._leaves(Atom(*s, margin, role, equality=True)) for s in sides))
-            case Compare(a, relation, b):
-                large, small = (a, b) if relation[0] == ">" else (b, a)
-                return self._leaves(Atom(large, small, margin, role, formula.strict))
+            case Compare():
+                leaves = partial(self._leaves, self._knots_of(formula))
+                return self._clause(formula, leaves, self._grid.size)
             case And(parts) | Or(parts):
-                op = ALL if isinstance(formula, And) else ANY
-                return self._each(op, [self.join(op)] * size, *(self.at(p, margin, role) for p in parts))
-            case Exact(body):
-                return self.at(body, 0.0, "guard" if role == "task" else role)
+                return self._each(_operator(formula), map(self._at, parts), self._grid.size)
             case Previous(body, initially):
-                return [TRUE if initially else FALSE, *self.at(body, margin, role)[:-1]]
-        assert isinstance(formula, Always | Eventually | Until | Release)
-        window = self._window(formula.window, round, round) if self.rough else formula.window
-        way, (near, far) = -1 if window.past else 1, self.grid.offsets(window)
-        unknown = self.grid.unknown(window)[::way] & (role != "number")
-        if isinstance(formula, Always | Eventually):
-            op = ALL if isinstance(formula, Always) else ANY
-            found = self._slide(op, self.at(formula.body, margin, role)[::way], near, far)
-            if op == ALL and self.bridged:
-                near, far = self.grid.offsets(self._window(window, math.floor, math.ceil))
-                steps = self.across(formula.body, margin, role)[::way]
-                found = self._each(ALL, found, self._slide(ALL, steps, near, far - 1))
-            return [FALSE if op == ALL and cut else node for node, cut in zip(found, unknown)][::way]
+                return [TRUE if initially else FALSE, *self._at(body)[:-1]]
+            case Always() | Eventually():
+                return self._unary(formula)
+        assert isinstance(formula, Until | Release)
+        return self._binary(formula)
 
-        # Donzé, Ferrère and Maler (2013): a bounded `until` is an unbounded one and an `eventually`.
+    def _unary(self, formula: Always | Eventually) -> list[int]:
+        window = self._on_knots(formula.window)
+        way = -1 if window.past else 1
+        body = self._at(formula.body)[::way]
+        if isinstance(formula, Eventually):
+            return self._slide(ANY, body, *self._grid.offsets(window))[::way]
+        found = self._slide(ALL, body, *self._grid.offsets(window))
+        if self._bridged:
+            near, far = self._grid.offsets(self._rounded(window, math.floor, math.ceil))
+            found = self._pairs(ALL, found, self._slide(ALL, self._over(formula.body)[::way], near, far - 1))
+        return [FALSE if cut else node for node, cut in zip(found[::way], self._unknown(window))]
+
+    def _binary(self, formula: Until | Release) -> list[int]:
+        """Donzé, Ferrère and Maler (2013): a bounded `until` is an unbounded one and an `eventually`."""
+        window, size = self._on_knots(formula.window), self._grid.size
+        way = -1 if window.past else 1
+        near, far = self._grid.offsets(window)
         keep, reach = (ALL, ANY) if isinstance(formula, Until) else (ANY, ALL)
-        left, right = (self.at(side, margin, role)[::way] for side in (formula.left, formula.right))
-        if keep == ALL and self.bridged:
-            left = self._each(ALL, left, [*self.across(formula.left, margin, role)[::way], TRUE])
-        unbounded = [self.join(reach)] * (size + near + 1)
+        left, right = self._at(formula.left)[::way], self._at(formula.right)[::way]
+        if keep == ALL and self._bridged:
+            left = self._pairs(ALL, left, [*self._over(formula.left)[::way], TRUE])
+        unbounded = [self._join(reach)] * (size + near + 1)
         for k in reversed(range(size)):
-            unbounded[k] = self.join(reach, right[k], self.join(keep, left[k], unbounded[k + 1]))
-        found = self._each(keep, self._slide(keep, left, 0, near), unbounded[near:])
+            unbounded[k] = self._join(reach, right[k], self._join(keep, left[k], unbounded[k + 1]))
+        found = self._pairs(keep, self._slide(keep, left, 0, near), unbounded[near:])
         if far < size:
-            found = self._each(keep, found, self._slide(reach, right, near, far))
-        if keep == ANY:
-            freed = self._slide(ANY, left, 0, far)
-            found = self._each(ALL, found, (node if cut else TRUE for node, cut in zip(freed, unknown)))
+            found = self._pairs(keep, found, self._slide(reach, right, near, far))
+        if keep == ANY:  # a window that runs past the horizon must be released within it
+            freed = zip(self._slide(ANY, left, 0, far), self._unknown(window)[::way])
+            found = self._pairs(ALL, found, [node if cut else TRUE for node, cut in freed])
         return found[::way]
 
-    def _across(self, formula: Formula, margin: float, role: Role) -> list[int]:
+    def _over(self, formula: Formula) -> list[int]:
         """A node for each step: that the formula holds all through it."""
+        if formula not in self._over_steps:
+            self._over_steps[formula] = self._new_over(formula)
+        return self._over_steps[formula]
+
+    def _new_over(self, formula: Formula) -> list[int]:
+        grid, count = self._grid, self._grid.size - 1
+        if is_propositional(formula):
+            knots = self._knots_of(formula)
+            steps = range(knots.start, min(knots.stop, count))
+            found = dict(zip(steps, self._throughout(formula, [Stretch(step) for step in steps])))
+            return [found.get(step, FALSE) for step in range(count)]
         match formula:
-            case And(parts) | Or(parts) if parts:
-                op = ALL if isinstance(formula, And) else ANY
-                return self._each(op, *(self.across(part, margin, role) for part in parts))
-            case Exact(body):
-                return self.across(body, 0.0, "guard" if role == "task" else role)
-            case Eventually(window, body) if not window.past and window.end - window.start >= self.grid.step:
-                near, far = self.grid.offsets(window)
-                return self._slide(ANY, self.at(body, margin, role), near + 1, far)[:-1]
-        nodes = self.at(formula, margin, role)
-        if isinstance(formula, Compare) and self._is_held(formula):
-            return nodes[:-1]
-        return self._each(ALL, nodes, nodes[1:])
+            case And(parts) | Or(parts):
+                return self._each(_operator(formula), map(self._over, parts), count)
+            case Eventually(window, body) if not window.past and window.end - window.start >= grid.step:
+                near, far = grid.offsets(window)
+                return self._slide(ANY, self._at(body), near + 1, far)[:-1]
+        nodes = self._at(formula)
+        return self._pairs(ALL, nodes, nodes[1:])
 
-    @staticmethod
-    def _is_held(formula: Compare) -> bool:
-        """Inputs and signals jump at the end of a step, so their next values say nothing of it."""
-        found = kinds(formula.value)
-        return bool(found & {"input", "signal"}) or not found & {"state", "time"}
+    def _throughout(self, formula: Formula, stretches: list[Stretch]) -> list[int]:
+        """A propositional formula over each stretch. Its reason may change where a signal does."""
+        atoms = [atom for leaf in comparisons(formula) for option in self._atoms(leaf) for atom in option]
+        if not (stretches and any("signal" in atom.kinds for atom in atoms)):
+            return self._along(formula, stretches)
+        pieces = [self._instants.split(stretch) for stretch in stretches]
+        nodes = iter(self._along(formula, [piece for group in pieces for piece in group]))
+        return [self._join(ALL, *[next(nodes) for _ in group]) for group in pieces]
 
-    def _leaves(self, atom: Atom) -> list[int]:
-        if (truth := self.settled(atom)) is not None:
-            return [TRUE if holds else FALSE for holds in truth]
-        number = self.atoms.setdefault(atom, len(self.atoms))
-        return [self.nodes.setdefault((LEAF, (number, k)), len(self.nodes)) for k in range(self.grid.size)]
+    def _along(self, formula: Formula, stretches: list[Stretch]) -> list[int]:
+        if not stretches:
+            return []
+        if isinstance(formula, Compare):
+            return self._clause(formula, partial(self._stretched, stretches), len(stretches))
+        assert isinstance(formula, And | Or)
+        parts = (self._along(part, stretches) for part in formula.parts)
+        return self._each(_operator(formula), parts, len(stretches))
+
+    def _clause(self, leaf: Compare, nodes_of: Callable[[Atom], list[int]], count: int) -> list[int]:
+        options = (self._each(ALL, map(nodes_of, option), count) for option in self._atoms(leaf))
+        return self._each(ANY, options, count)
+
+    def _atoms(self, leaf: Compare) -> list[list[Atom]]:
+        """For each face of a clause, its atom, or the two of an equality."""
+        number = number_of(leaf)
+        if number not in self._options:
+            self._options[number] = []
+            for face in self._clauses[number].faces:
+                (gap,) = substitute([face.gap], self._bindings)
+                atom = Atom(gap, face.margin, self._is_limit, face.strict, face.equality)
+                self._options[number].append([atom, replace(atom, gap=-gap)] if face.equality else [atom])
+        return self._options[number]
+
+    def _leaves(self, knots: range, atom: Atom) -> list[int]:
+        size = self._grid.size
+        if (constant := self._constant(atom)) is not None:
+            return [constant] * size
+        if atom.kinds <= DECIDED and not self._as_number:
+            return [TRUE if holds else FALSE for holds in self._instants.truth(atom, self._lenient)]
+        number = self._builder.number(atom)
+        return [self._builder.leaf(number, k) if k in knots else FALSE for k in range(size)]
+
+    def _stretched(self, stretches: list[Stretch], atom: Atom) -> list[int]:
+        if (constant := self._constant(atom)) is not None:
+            return [constant] * len(stretches)
+        if atom.kinds <= DECIDED:
+            return [TRUE if holds else FALSE for holds in self._instants.holds_over(atom, stretches)]
+        number, along = self._builder.number(atom), self._instants.along
+        return [self._builder.bridge(number, stretch, along(atom, stretch)) for stretch in stretches]
+
+    def _constant(self, atom: Atom) -> int | None:
+        """The node of an atom with an infinite side, or of a limit that has no meaning on sparse knots."""
+        if self._instants.stride > 1 and atom.is_limit and atom.kinds & {"at first sample", "arrival"}:
+            return TRUE
+        gap = atom.gap
+        signs = {"add": (1, 1), "sub": (1, -1), "const": (1,)}.get(gap.op, ())
+        for side, sign in zip(gap.args or (gap,), signs):
+            if side.op == "const" and math.isinf(side.data):
+                return TRUE if sign * side.data > 0 else FALSE
+        return None
+
+    def _knots_of(self, formula: Formula) -> range:
+        """At which a formula can matter."""
+        step, last = self._grid.step, self._grid.size - 1
+        start, end = self._periods[formula].within(last * step)
+        return range(math.floor(min(start / step, last)), min(math.ceil(max(end / step, 0)), last) + 1)
+
+    def _each(self, op: str, rows: Iterable[list[int]], count: int) -> list[int]:
+        return [self._join(op, *parts) for parts in zip([self._join(op)] * count, *rows)]
+
+    def _pairs(self, op: str, left: list[int], right: list[int]) -> list[int]:
+        return [self._join(op, *pair) for pair in zip(left, right)]
 
     def _slide(self, op: str, items: list[int], near: int, far: int) -> list[int]:
-        """Join items[k + near : k + far] for each k: the end of one block, and the start of the next."""
-        items, width, found = items[near:], far - near, []
-        for first in range(0, len(items) if width > 0 else 0, max(width, 1)):
-            block, following = items[first : first + width], items[first + width : first + 2 * width]
-            ends = list(accumulate(block[::-1], lambda rest, item: self.join(op, item, rest)))[::-1]
-            starts = list(accumulate(following, lambda a, b: self.join(op, a, b), initial=self.join(op)))
-            found += [self.join(op, end, starts[min(i, len(following))]) for i, end in enumerate(ends)]
-        return found + [self.join(op)] * (self.grid.size - len(found))
+        """Join items[k + near : k + far] for each k, by van Herk's (1992) scheme.
 
-    def _window(self, window: Window, down: Callable[[float], int], up: Callable[[float], int]) -> Window:
-        step = self.grid.step
+        With blocks as wide as the window, that is a suffix of one block and a prefix of the next.
+        """
+        items, width, found = items[near:], far - near, []
+        neutral = self._join(op)
+        for first in range(0, len(items), width) if width > 0 else ():
+            block, following = items[first : first + width], items[first + width : first + 2 * width]
+            suffixes = list(accumulate(block[::-1], lambda rest, item: self._join(op, item, rest)))[::-1]
+            prefixes = list(accumulate(following, partial(self._join, op), initial=neutral))
+            found += [self._join(op, end, prefixes[min(i, len(following))]) for i, end in enumerate(suffixes)]
+        return found + [neutral] * (self._grid.size - len(found))
+
+    def _unknown(self, window: Window) -> np.ndarray:
+        return self._grid.unknown(window) & (not self._as_number)
+
+    def _on_knots(self, window: Window) -> Window:
+        return self._rounded(window, round, round) if self._instants.stride > 1 else window
+
+    def _rounded(self, window: Window, down: Callable[[float], int], up: Callable[[float], int]) -> Window:
+        step = self._grid.step
         end = up(window.end / step - 1e-6) * step if window.end < math.inf else math.inf
         start = down(window.start / step + 1e-6) * step
         return replace(window, start=min(start, end), end=end)
 
 
-class Graph:
-    """The nodes that some roots need, with chains made flat: leaves first, and children before parents."""
+def _operator(formula: And | Or) -> str:
+    return ALL if isinstance(formula, And) else ANY
 
-    def __init__(self, unroller: Unroller, roots: Sequence[int]) -> None:
-        nodes, users = list(unroller.nodes), Counter([*roots, *roots])
-        for index in reversed(range(len(nodes))):
-            if users[index] and nodes[index][0] != LEAF:
-                users.update(nodes[index][1])
-        flat: dict[int, list[int]] = {}
-        leaves, pending = set(), list(roots)
-        while pending:
-            index = pending.pop()
-            op, parts = nodes[index]
-            if op == LEAF:
-                leaves.add(index)
-            elif index not in flat:
-                flat[index], stack = [], list(parts[::-1])
-                while stack:
-                    part = stack.pop()
-                    if nodes[part][0] == op and users[part] == 1:
-                        stack += nodes[part][1][::-1]
-                    else:
-                        flat[index].append(part)
-                pending += flat[index]
-        place = {index: new for new, index in enumerate([*sorted(leaves), *sorted(flat)])}
-        self.atoms = list(unroller.atoms)
-        self.atom, self.sample = np.array([nodes[i][1] for i in sorted(leaves)], int).reshape(-1, 2).T
-        self.gates = [(nodes[i][0], [place[part] for part in dict.fromkeys(flat[i])]) for i in sorted(flat)]
-        self.roots = [place[root] for root in roots]
 
-    def evaluate(self, leaves: Iterable[Any], joins: Mapping[str, Callable[[list[Any]], Any]]) -> list[Any]:
-        values = list(leaves)
-        for op, parts in self.gates:
-            values.append(joins[op]([values[part] for part in parts]))
-        return values
-
-    def values(self, leaves: np.ndarray) -> list[float]:
-        """Each node's robustness."""
-        joins = {ALL: partial(min, default=math.inf), ANY: partial(max, default=-math.inf)}
-        return self.evaluate(leaves.tolist(), joins)
-
-    def needed(self, roots: Iterable[int], values: Sequence[float] | None = None) -> np.ndarray:
-        """The nodes that carry the roots: through each `any`'s best part, or without `values` none."""
-        count = len(self.atom)
-        marked, stack = [False] * (count + len(self.gates)), list(roots)
-        while stack:
-            index = stack.pop()
-            if not marked[index] and index >= count:
-                op, parts = self.gates[index - count]
-                if op == ALL:
-                    stack += parts
-                elif values and parts:
-                    stack.append(max(parts[::-1], key=values.__getitem__))  # on a tie, the latest
-            marked[index] = True
-        return np.array(marked)
+def _snapped(share: float) -> float:
+    return 0.0 if share < NEAR else 1.0 if share > 1 - NEAR else share

@@ -1,104 +1,97 @@
-"""`milp`: the mixed-integer encoding on HiGHS, for missions with linear dynamics and comparisons.
-
-HiGHS takes no quadratic cost, so squares are bounded from below by tangents. Each answer is refined
-on the true cost with its choices fixed, and adds the tangents at that plan (Duran and Grossmann, 1986).
-"""
+"""`milp`: a mixed-integer linear program on HiGHS (Raman et al., 2014). The package `linear` builds it."""
 
 import math
-from contextlib import closing
-from subprocess import DEVNULL
-from typing import Any
 
-import numpy as np
-
-from stlc._util.processes import Child
-from stlc.codegen.clock import compiling
-from stlc.planning.run import Run
-from stlc.solvers.baselines import highs
-from stlc.solvers.baselines.encoding import Encoding
-from stlc.solvers.baselines.linear import check_linear
-from stlc.solvers.baselines.model import Model
-from stlc.solvers.baselines.refinement import Refiner, refining
-from stlc.solvers.baselines.transcription import Transcription
-
-CLEARANCE = 2e-5  # in scaled units; well above HiGHS's tolerance
-GAP = 0.01  # the search ends when the best plan is this close to the bound
-ROUNDS = 3
-NODES = 3000  # of branch and bound in a round, where there is no time limit
+from stlc._util.interrupts import on_interrupt
+from stlc.ir.expr import kinds, substitute, walk
+from stlc.ir.formula import Temporal, subformulas
+from stlc.planning.instance import Instance
+from stlc.planning.plan import Plan
+from stlc.planning.run import NotApplicable, Run
+from stlc.runtime.grid import Grid
+from stlc.solvers.baselines.instants import DECIDED, Instants
+from stlc.solvers.baselines.linear.scope import obstacle
+from stlc.solvers.baselines.linear.search import NODES, BranchAndBound, Budget
+from stlc.solvers.baselines.nominal import Nominal
 
 
 def solve(run: Run) -> None:
-    check_linear(run.problem)
-
-    def abandoned() -> bool:
-        return run.results.interrupted or run.clock.seconds > (run.options.time_limit or math.inf) + 1
-
-    with closing(Child(highs.solve, abandoned, stderr=DEVNULL)) as solver, refining(run) as refiner:
-        with compiling():
-            encoding = Encoding(refiner.form, CLEARANCE)
+    nominal = Nominal(run)
+    if fault := obstacle(nominal.instance.model):
+        raise NotApplicable(f"`milp` takes only linear missions, and {fault} not linear")
+    search = BranchAndBound(nominal.instance, nominal.confirm, _budget(run))
+    with on_interrupt(run.interrupt):  # so that HiGHS can hand in its best point
         run.report("looking for any plan")
-        status, point, _ = _ask(solver, encoding, with_cost=False)
-        if status == "Infeasible":
-            run.report("looking for a proof")
-            encoding = Encoding(Transcription(refiner.model), -CLEARANCE)
-            status, point, _ = _ask(solver, encoding, with_cost=False)
-        if status == "Infeasible":
-            _conclude(refiner.model, encoding)
-        elif point is None and not run.over:
-            run.results.notes.append(f"HiGHS found no plan: {status.lower()}")
-        if point is not None:
-            _improve(solver, encoding, refiner, point)
+        for plan in search.plans():
+            nominal.offer(plan)
+            if run.over:
+                break
+            run.report("minimising")
+    if search.best is None:
+        _explain_failure(nominal, search)
+        return
+    run.results.unbounded = search.unbounded and nominal.is_plant
+    _describe_cost(run, search)
+    if not search.encoding.epigraph.whole and not run.over:
+        _refine_on_whole_cost(nominal, search.best)
+    nominal.add_note()
 
 
-def _improve(solver: Child, encoding: Encoding, refiner: Refiner, point: np.ndarray) -> None:
-    model, run, form = refiner.model, refiner.model.run, encoding.form
-    status, bound = "Optimal", -math.inf
-    for turn in range(ROUNDS + 1):
-        iterate, plan = refiner.confirmed(refiner.descend(point[: form.z.numel()]))
-        best = model.offer(plan)
-        value = best.objective if form.problem.cost else best.objective + form.problem.margin
-        close = best.confirmed and value - bound <= GAP * max(abs(value), 1e-9 * form.cost_scale)
-        if run.over or turn == ROUNDS or close or status != "Optimal":  # more tangents would not help
-            break
-        run.report(f"minimising, round {turn + 1}")
-        encoding.epigraph.touch(iterate.z)
-        status, point, lowest = _ask(solver, encoding, with_cost=True)
-        bound = max(bound, (lowest + encoding.constant) * form.cost_scale)
-        if point is None:
-            break
-    if not encoding.epigraph.whole:
-        run.results.notes.append(
-            "the MILP left out the terms of the cost that are not linear, squares or absolute values"
+def _budget(run: Run) -> Budget:
+    limit = run.options.time_limit
+    if limit is None:
+        return Budget(run.options.seed, NODES, None, lambda: run.results.interrupted)
+    return Budget(run.options.seed, None, lambda: limit - run.clock.seconds, lambda: run.results.interrupted)
+
+
+def _refine_on_whole_cost(nominal: Nominal, plan: Plan) -> None:
+    from stlc.solvers.baselines.ipopt import casadi_session
+    from stlc.solvers.baselines.refinement import WitnessSolver
+
+    with casadi_session(nominal.run):
+        solver = WitnessSolver(nominal)
+        nominal.offer(solver.confirmed(solver.descend(solver.form.pack(plan.trace))).plan)
+
+
+def _describe_cost(run: Run, search: BranchAndBound) -> None:
+    epigraph, results = search.encoding.epigraph, run.results
+    if not epigraph.whole:
+        results.notes.append(
+            "the MILP left out the terms of the cost that are neither piecewise linear nor convex quadratic"
         )
-    elif 2 in encoding.epigraph.powers:
-        run.results.notes.append(
-            "the MILP bounded the quadratic cost by tangents; the plan was refined on the true cost"
-        )
-    if form.problem.cost and encoding.epigraph.whole and encoding.bounded and math.isfinite(bound):
-        run.results.statistics["encoding_bound"] = bound
+    elif run.problem.cost and search.encoding.bounded and math.isfinite(search.bound):
+        results.statistics["encoding_bound"] = search.bound
 
 
-def _ask(solver: Child, encoding: Encoding, with_cost: bool) -> highs.Answer:
-    run = encoding.form.model.run
-    request = encoding.arguments(with_cost)
-    options: dict[str, Any] = {"random_seed": run.options.seed % 2**31, "mip_rel_gap": GAP / 4}
-    if run.options.time_limit is None:
-        options["mip_max_nodes"] = NODES if with_cost else 30 * NODES
-    else:  # leave time to refine the answer
-        options["time_limit"] = max(0.93 * (run.options.time_limit - run.clock.seconds), 1e-3)
-    try:
-        return solver(*request, options)
-    except ChildProcessError:
-        return "Stopped", None, -math.inf
-
-
-def _conclude(model: Model, encoding: Encoding) -> None:
+def _explain_failure(nominal: Nominal, search: BranchAndBound) -> None:
+    run, results = nominal.run, nominal.run.results
     finding = "no inputs meet every task, margin and limit"
-    if not model.is_plant:
-        model.run.results.notes.append(f"on the model, {finding}; that proves nothing of the plant")
-    elif not encoding.bounded:
-        model.run.results.notes.append(
-            f"{finding} within a guessed range; bound every input to make that a proof"
+    if search.answer.status != "infeasible":
+        if not run.over:
+            results.notes.append(f"HiGHS found no plan: {search.answer.detail}")
+    elif not nominal.is_plant:
+        results.notes.append(f"on the model, {finding}; that proves nothing of the plant")
+    elif not search.encoding.bounded:
+        results.notes.append(f"{finding} within a guessed range; bound every input to make that a proof")
+    elif _has_event_between_samples(nominal.instance):
+        results.notes.append(
+            f"{finding} at the samples, but a window or a guard lies between them: try another step"
         )
     else:
-        model.run.results.proof = f"{finding}: HiGHS proved that a relaxation of the mission has no solution"
+        results.proof = f"{finding}: HiGHS proved that a relaxation of the mission has no solution"
+
+
+def _has_event_between_samples(instance: Instance) -> bool:
+    """A window that holds no sample, or a guard that switches within a step. Another step may then do."""
+    if not instance.between_samples:
+        return False
+    problem, grid = instance.problem, Grid.of(instance.problem)
+    windows = [part.window for part in subformulas(*problem.formulas) if isinstance(part, Temporal)]
+    if any(near == far <= problem.steps for near, far in map(grid.offsets, windows)):
+        return True
+    instants = Instants(instance, parts=1)
+    guards = [clause.faces[0] for clause in instance.model.requirements.clauses if clause.template.is_decided]
+    gaps = substitute([guard.gap for guard in guards], problem.bindings)
+    # An equality of time, such as t == 2.5, is -|t - 2.5| >= 0. What is inside changes its sign.
+    gaps += [expr.args[0] for expr in walk(gaps) if expr.op == "abs"]
+    return any(instants.changes_within_a_step(gap) for gap in gaps if kinds(gap) <= DECIDED)

@@ -5,93 +5,115 @@ infeasible takes the least violation (Sadraddini and Belta, 2015).
 """
 
 from collections import deque
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from stlc.control.closed_loop import drive
 from stlc.control.monte_carlo import disturbances
-from stlc.ir.expr import ZERO, kinds
-from stlc.ir.system import POINTWISE
+from stlc.ir.expr import ZERO
 from stlc.planning.plan import Plan
 from stlc.planning.run import Run
-from stlc.solvers.baselines import nlp
-from stlc.solvers.baselines.refinement import NEAR, Refiner, refining
+from stlc.solvers.baselines.instants import POINTWISE
+from stlc.solvers.baselines.ipopt import Interrupted, casadi_session
+from stlc.solvers.baselines.nlp import multistart
+from stlc.solvers.baselines.nominal import Nominal
+from stlc.solvers.baselines.refinement import NEAR, WitnessSolver
 
 RESTARTS = 8  # of the search at the first sample
 RECENT = 20  # samples whose prediction errors set the back-off
+FEWEST_ERRORS = 5  # from which a drift is told apart from noise
 
 
 def solve(run: Run) -> None:
-    with refining(run) as refiner:
-        controller = Controller(refiner)
-        run.offer(controller.loop().inputs)
-    run.results.statistics |= controller.statistics
-    if controller.solves < (steps := run.problem.steps - run.instance.start - 1):
-        run.results.notes.append(
-            f"it replanned at only {controller.solves} of {steps} samples, following its plan between"
-        )
+    with casadi_session(run):
+        controller = ShrinkingHorizon(run)
+        closed_loop = run.offer(controller.loop().inputs)
+        # Replanning is not mended, so it may slip between samples. With no surprise, the first plan stands.
+        if controller.nominal.is_plant and not closed_loop.confirmed:
+            run.offer(controller.opening.plan.inputs)
+        run.results.statistics |= controller.statistics
+        if controller.solves < (steps := run.problem.steps - run.instance.start - 1):
+            note = f"it replanned at only {controller.solves} of {steps} samples, following its plan between"
+            run.results.notes.append(note)
 
 
 def trials(run: Run, runs: int) -> tuple[list[bool], float | None]:
     """Whether each of a simulation's noisy runs succeeds, as far as time allows, and the time of a step."""
     outcomes: list[bool] = []
-    with refining(run) as refiner:
-        controller = Controller(refiner)
+    with casadi_session(run):
+        controller = ShrinkingHorizon(run)
         while len(outcomes) < runs:
             plan = controller.loop(disturbances(run.problem, run.options.seed, len(outcomes)))
             if run.over:
                 break
             outcomes.append(plan.holds)
-    return outcomes, controller.statistics["step_seconds"]
+        return outcomes, controller.statistics["step_seconds"]
+    return outcomes, None
 
 
-class Controller:
+class ShrinkingHorizon:
     """Plans once from the start, and then closes the loop as often as it is asked to."""
 
-    def __init__(self, refiner: Refiner) -> None:
-        self.refiner, run, found = refiner, refiner.model.run, []
-        for result in nlp.search(refiner, RESTARTS if run.options.warm is None else 1):
-            found.append(result)
-            hurried = run.options.first or (
-                run.options.time_limit is not None and run.clock.seconds > run.options.time_limit / 3
-            )
-            if hurried and result.plan.confirmed:
-                break
-        self.opening = min(found, key=lambda result: result.plan.rank).iterate
-        self.solves, self.fallbacks, self.seconds = 0, 0, 0.0
+    def __init__(self, run: Run) -> None:
+        self._run, self.nominal = run, Nominal(run)
+        self._solver = WitnessSolver(self.nominal)
+        limit, found = run.options.time_limit, []
+        with suppress(Interrupted):
+            for candidate in multistart(self._solver, RESTARTS if run.options.warm is None else 1):
+                found.append(candidate)
+                hurried = run.options.first or (limit is not None and run.clock.seconds > limit / 3)
+                if hurried and candidate.plan.confirmed:
+                    break
+        if not found:
+            raise Interrupted
+        self.opening = min(found, key=lambda candidate: candidate.plan.rank)
+        self.solves, self._fallbacks, self._seconds = 0, 0, 0.0
 
     @property
     def statistics(self) -> dict[str, float | None]:
-        step = self.seconds / self.solves if self.solves else None
-        return {"step_seconds": step, "replans": self.solves, "least_violation_steps": self.fallbacks}
+        step = self._seconds / self.solves if self.solves else None
+        return {"step_seconds": step, "replans": self.solves, "least_violation_steps": self._fallbacks}
 
     def loop(self, noise: np.ndarray | None = None) -> Plan:
         """One closed loop on the plant. Without noise, it replans only as often as the time limit allows."""
-        refiner, opening = self.refiner, self.opening
-        model, form, run = refiner.model, refiner.form, refiner.model.run
+        run, form, opening = self._run, self._solver.form, self.opening.refined
         plan, expected, planned_at = opening, form.unpack(opening.z), run.instance.start
-        observer = _Observer(refiner, noisy=noise is not None)
+        observer = _Observer(self._solver, noisy=noise is not None)
 
         def control(k: int, trace: np.ndarray) -> np.ndarray:
             nonlocal plan, expected, planned_at
             if k == run.instance.start or run.over:
-                return expected[model.inputs, k]
+                return expected[form.inputs, k]
             began = run.clock.seconds
             observer.see(trace, k)
-            if noise is None and run.options.time_limit is not None and self.solves:
-                affordable = 0.9 * (run.options.time_limit - began) * self.solves / self.seconds
-                if (k - planned_at) * affordable < form.size - k:
-                    return expected[model.inputs, k]
+            if noise is None and not self._can_afford(form.size - k, k - planned_at):
+                return expected[form.inputs, k]
             run.report(f"sample {k} of {form.size - 1}")
-            floors, past = opening.floors + observer.back_off, (observer.trace, k)
-            found = refiner.solve(plan.z, floors, past=past, drift=observer.drift, warm=plan)
+            floors = opening.asked.floors + observer.back_off
+            drift = opening.asked.drift + observer.drift
+            asked = replace(opening.asked, floors=floors, drift=drift)
+            try:
+                found = self._solver.solve(plan.z, asked, past=(observer.trace, k), warm=plan)
+            except Interrupted:
+                return expected[form.inputs, k]
             if np.isfinite(found.merit) and not run.over:
                 plan, expected, planned_at = found, form.unpack(found.z), k
-                self.solves, self.seconds = self.solves + 1, self.seconds + run.clock.seconds - began
-                self.fallbacks += int(found.violation > NEAR)
-            return expected[model.inputs, k]
+                self.solves += 1
+                self._seconds += run.clock.seconds - began
+                self._fallbacks += int(found.violation > NEAR)
+            return expected[form.inputs, k]
 
         return run.at_samples(drive(run.instance, control, noise))
+
+    def _can_afford(self, samples_left: int, period: int) -> bool:
+        """Whether the time that is left allows a replanning every `period` samples."""
+        limit = self._run.options.time_limit
+        if limit is None or not self.solves:
+            return True
+        affordable = 0.9 * (limit - self._run.clock.seconds) * self.solves / self._seconds
+        return period * affordable >= samples_left
 
 
 class _Observer:
@@ -100,36 +122,45 @@ class _Observer:
     Its `trace` is the loop so far with the model's rows, since a plant may have other memories.
     """
 
-    def __init__(self, refiner: Refiner, noisy: bool) -> None:
-        self.form, self.model, self.noisy = refiner.form, refiner.model, noisy
-        self.gaps = [self.form.gap(atom) for atom in self.form.graph.atoms]
-        self.trace = self.model.known.copy()
-        self.drift = np.zeros(self.model.states.stop)
-        self.back_off = np.zeros(len(refiner.floors))
+    def __init__(self, solver: WitnessSolver, noisy: bool) -> None:
+        self._form = form = solver.form
+        self._noisy, self._is_exact = noisy, solver.nominal.is_plant and not noisy
+        atoms = zip(form.graph.atoms, form.constraints.atom_margins)
+        self._gaps = [form.gap(atom, margin) if atom.kinds <= POINTWISE else ZERO for atom, margin in atoms]
+        self.trace = form.instance.known.copy()
+        self.drift = np.zeros(form.states.stop)
+        self.back_off = np.zeros(form.graph.leaf_count)
         self._errors: list[np.ndarray] = []
         self._surprises: deque[np.ndarray] = deque(maxlen=RECENT)
 
     def see(self, plant: np.ndarray, k: int) -> None:
         """Take in the plant's trace up to sample k."""
-        form, model, trace = self.form, self.model, self.trace
-        if model.is_plant and not self.noisy:
-            trace[:] = plant[:, : form.size]
+        form, trace = self._form, self.trace
+        if self._is_exact:
+            trace[:] = plant
             return
-        states, count, rest = model.states, len(model.problem.x), len(trace) - model.states.stop
-        trace[-rest:] = plant[-rest:, : form.size]
-        predicted = model.on_trace(model.advance, trace[:, k - 1 : k])[:, 0]
-        trace[states, k] = [*plant[:count, k], *predicted[count:]]
-        both = trace[:, [k, k]]
-        both[states, 1] = predicted + self.drift
+        count, others = len(form.problem.x), len(trace) - form.states.stop
+        trace[-others:] = plant[-others:]
+        predicted = form.shooting.true_step(trace, k - 1)
+        trace[form.states, k] = [*plant[:count, k], *predicted[count:]]
         if self._errors:
-            values = model.on_trace([gap if kinds(gap) <= POINTWISE else ZERO for gap in self.gaps], both)
-            self._surprises.append(np.nan_to_num(np.abs(values[:, 0] - values[:, 1]), posinf=0))
-            allowed = 2 * np.max(self._surprises, axis=0)[form.graph.atom] / form.gap_scale
-            # A noisy run is judged without margins, so they already are a back-off.
-            self.back_off = (allowed - form.margins * self.noisy).clip(0) * ~form.equality * ~form.hard
-        self._errors.append(np.nan_to_num(trace[states, k] - predicted, posinf=0, neginf=0))
-        if not self.noisy:
+            self._update_back_off(predicted + self.drift, k)
+        self._errors.append(np.nan_to_num(trace[form.states, k] - predicted, posinf=0, neginf=0))
+        if not self._noisy:
             self.drift = self._errors[-1]
-        elif len(self._errors) >= 5:
-            mean, error = np.mean(self._errors, 0), np.std(self._errors, 0) / len(self._errors) ** 0.5
-            self.drift = np.where(np.abs(mean) > 3 * error, mean, 0)
+        elif len(self._errors) >= FEWEST_ERRORS:
+            mean = np.mean(self._errors, axis=0)
+            standard_error = np.std(self._errors, axis=0) / len(self._errors) ** 0.5
+            self.drift = np.where(np.abs(mean) > 3 * standard_error, mean, 0)
+
+    def _update_back_off(self, expected: np.ndarray, k: int) -> None:
+        """Twice the most that each comparison has lately been off its prediction."""
+        form = self._form
+        both = self.trace[:, [k, k]]
+        both[form.states, 1] = expected
+        seen, foreseen = form.on_trace(self._gaps, both).T
+        self._surprises.append(np.nan_to_num(np.abs(seen - foreseen), posinf=0))
+        allowed = 2 * np.max(self._surprises, axis=0)[form.graph.atom] / form.gap_scale
+        if self._noisy:  # such a run is judged without margins, so they already are a back-off
+            allowed -= form.margins
+        self.back_off = np.where(form.constraints.equality | form.hard, 0, allowed.clip(0))

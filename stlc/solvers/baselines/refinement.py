@@ -1,203 +1,212 @@
 """From a plan that nearly works to a local optimum that meets the margins exactly.
 
-A plan names its witnesses: the part and the time that carry each `or`, `eventually` and `until`.
-With those fixed, what is left is smooth and sparse. One solver serves all choices of them, since
-a leaf that is no witness just loses its bound. Slacks keep it feasible, and so least-violating.
+1. A plan names its witnesses: the part and the time that carry each `or`, `eventually` and `until`.
+2. With those fixed, IPOPT minimises the cost plus an exact penalty on slacks, subject to the defects and
+   to each witness reaching its floor. That is smooth and sparse. One solver serves all choices of
+   witnesses, since any other leaf just loses its bound.
+3. Until the confirmation passes it: correct the defects by the true steps, and raise the floors where
+   the plan slips between samples.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
 
-from stlc._util.interrupts import on_interrupt
-from stlc.codegen.clock import compiling
 from stlc.planning.plan import Plan
-from stlc.planning.run import Run
-from stlc.solvers.baselines.logic import ANY
-from stlc.solvers.baselines.model import Model
+from stlc.solvers.baselines.constraints import Constraints
+from stlc.solvers.baselines.graph import ANY
+from stlc.solvers.baselines.instants import Instants
+from stlc.solvers.baselines.ipopt import Ipopt, built
+from stlc.solvers.baselines.nominal import Nominal
+from stlc.solvers.baselines.shooting import Shooting
 from stlc.solvers.baselines.transcription import Transcription
-from stlc.solvers.baselines.translate import Ipopt
 
-FINER = 16
-PENALTY = 300  # on a task's slack, against the scaled cost; a limit's counts ten times more
+PENALTY = 300  # on a task's slack, against the scaled cost
+LIMIT_PENALTY = 3000  # on a limit's, and on what a solve leaves outside its bounds
 BACK_OFF = 3e-7  # keeps the solver's tolerance on the safe side of a bound
 NEAR = 1e-5  # a gap this close to zero counts as met
+SETTLED = 1e3  # the value of a leaf in the past, which is more than any open one's
+DIVERGED = 1e6  # in scaled units: a confirmed plan with such inputs shows that the cost has no lower bound
+MENDS, DESCENTS = 10, 8
 OPTIONS = {"tol": 1e-6, "constr_viol_tol": 1e-9, "compl_inf_tol": 1e-5, "bound_relax_factor": 0}
-WARM = {"warm_start_init_point": "yes", "mu_init": 1e-6} | {
+COLD = {"max_iter": 150, "mu_init": 1e-2, "mu_strategy": "adaptive"}
+WARM = {"max_iter": 40, "mu_init": 1e-6, "warm_start_init_point": "yes"} | {
     f"warm_start_{name}_push": 1e-10 for name in ("bound", "slack_bound", "mult_bound")
 }
 
 
 @dataclass(frozen=True, eq=False)
-class Iterate:
+class Subproblem:
+    """What one solve is asked for, besides its witnesses."""
+
+    root: int  # of the graph
+    floors: np.ndarray  # what each leaf must reach if it is a witness
+    drift: Any = 0.0  # added to the states at each step: one row for all steps, or a row each
+
+
+@dataclass(frozen=True, eq=False)
+class Refined:
     z: np.ndarray
     merit: float  # the scaled cost, with the penalties
     violation: float
-    root: int  # of the graph
+    asked: Subproblem
     witnesses: np.ndarray  # which leaves
-    floors: np.ndarray  # what each leaf must reach if it is one
     solver: dict[str, np.ndarray]  # for a warm start
 
 
-class Judged(NamedTuple):
-    iterate: Iterate
-    plan: Plan  # the model's verdict on it
+class Candidate(NamedTuple):
+    refined: Refined
+    plan: Plan  # the confirmation's findings on it, without the plant
 
 
-class Refiner:
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.form = form = Transcription(model, bridged=model.between_samples)
+class WitnessSolver:
+    def __init__(self, nominal: Nominal) -> None:
+        self.nominal, self.run = nominal, nominal.run
+        self.form = form = built(self.run, self._transcription)
+        constraints = form.constraints
         # The tasks share one slack a sample, and so do the limits on states.
         soft = np.flatnonzero(~form.hard)
-        kinds, owners = np.unique((form.graph.sample + form.size * form.is_limit)[soft], return_inverse=True)
+        kinds, owners = np.unique(
+            (constraints.step + form.size * constraints.is_limit)[soft], return_inverse=True
+        )
         slacks = ca.MX.sym("slacks", len(kinds))
         sharing = ca.DM(ca.Sparsity.triplet(len(form.hard), len(kinds), soft.tolist(), owners.tolist()), 1)
-        penalty = ca.dot(ca.DM(np.where(kinds < form.size, PENALTY, 10 * PENALTY)), slacks)
-        self.program = {
+        penalty = ca.dot(ca.DM(np.where(kinds < form.size, PENALTY, LIMIT_PENALTY)), slacks)
+        self._slacks = len(kinds)
+        self._program = {
             "x": ca.vertcat(form.z, slacks),
             "f": (form.cost + penalty) * form.size,
             "g": ca.vertcat(form.defects, form.lifted + ca.mtimes(sharing, slacks)),
         }
-        self.cold = Ipopt(
-            model.run, self.program, OPTIONS | {"max_iter": 150, "mu_init": 1e-2, "mu_strategy": "adaptive"}
+        self._cold = Ipopt(self.run, self._program, OPTIONS | COLD)
+        self._usual = Subproblem(constraints.root, BACK_OFF * ~constraints.equality)
+
+    def _transcription(self) -> Transcription:
+        instance = self.nominal.instance
+        constraints = Constraints(
+            Instants(instance, parts=1), bridged=instance.between_samples, with_unbridged=True
         )
-        self.floors = BACK_OFF * ~form.equality
+        return Transcription(constraints, Shooting(instance))
 
     @cached_property
-    def warm(self) -> Ipopt:
-        with compiling():
-            return Ipopt(self.model.run, self.program, {**OPTIONS, **WARM, "max_iter": 40})
+    def _warm(self) -> Ipopt:
+        return Ipopt(self.run, self._program, OPTIONS | WARM)
 
     def solve(
         self,
         z: np.ndarray,
-        floors: np.ndarray,
-        *,
+        asked: Subproblem,
         past: tuple[np.ndarray, int] | None = None,
-        drift: Any = 0.0,
-        warm: Iterate | None = None,
-        root: int | None = None,
-    ) -> Iterate:
-        """The best plan with the witnesses of `z`, after a `past` trace, and with `drift` added a step."""
-        form, model = self.form, self.model
+        warm: Refined | None = None,
+    ) -> Refined:
+        """The best plan with the witnesses of `z`, after a `past` trace."""
+        form = self.form
         free = form.freedom(past)
         z = np.clip(z, free.low, free.high)
-        root = warm.root if warm else form.root if root is None else root
-        witnesses, arrivals = self.witnesses(z, free.leaves, root)
+        witnesses, arrivals = self._witnesses(z, free.leaves, asked.root)
         z[form.times] = free.low[form.times] = free.high[form.times] = arrivals / (form.size - 1)
-        drift = np.tile(drift / model.scale[model.states], form.size - 1)
-        slacks = warm.solver["x"][len(z) :] if warm else np.zeros(self.program["x"].numel() - len(z))
-        arguments = free.bounds(len(slacks), np.where(witnesses, floors, -np.inf), drift)
-        arguments["x0"], found = np.append(z, slacks), None
+        drift = np.broadcast_to(asked.drift / form.scale[form.states], (form.size - 1, form.states.stop))
+        arguments = free.bounds(self._slacks, np.where(witnesses, asked.floors, -np.inf), drift.ravel())
+        arguments["x0"] = np.append(z, warm.solver["x"][len(z) :] if warm else np.zeros(self._slacks))
         if warm:
-            multipliers = {"lam_x0": warm.solver["lam_x"], "lam_g0": warm.solver["lam_g"]}
-            found = self.warm.solve(**arguments, **multipliers)
-        if found is None or not self.warm.solver.stats()["success"]:
-            found = self.cold.solve(**arguments)
+            found = self._warm.solve(**arguments, lam_x0=warm.solver["lam_x"], lam_g0=warm.solver["lam_g"])
+        if not (warm and self._warm.converged):
+            found = self._cold.solve(**arguments)
         outside = np.maximum(arguments["lbg"] - found["g"], found["g"] - arguments["ubg"]).clip(0).sum()
-        merit = np.nan_to_num(found["f"][0] / form.size + 10 * PENALTY * outside, nan=np.inf)
+        merit = np.nan_to_num(found["f"][0] / form.size + LIMIT_PENALTY * outside, nan=np.inf)
         violation = found["x"][len(z) :].max(initial=0) + outside
-        return Iterate(found["x"][: len(z)], merit, violation, root, witnesses, floors, found)
+        return Refined(found["x"][: len(z)], merit, violation, asked, witnesses, found)
 
-    def witnesses(self, z: np.ndarray, open_leaves: np.ndarray, root: int) -> tuple[np.ndarray, np.ndarray]:
+    def _witnesses(self, z: np.ndarray, open_leaves: np.ndarray, root: int) -> tuple[np.ndarray, np.ndarray]:
         """The open leaves that carry the mission best, and the sample at which each `time_to` arrives."""
-        form = self.form
-        gaps = np.nan_to_num(form.gaps_at(z).full().ravel(), nan=-np.inf)
+        form, constraints = self.form, self.form.constraints
+        gaps = np.nan_to_num(form.gaps_at(z), nan=-np.inf)
         # What the past has met costs nothing more, and what it has broken cannot be mended.
-        past = np.where((gaps >= 0) & ~form.rises, 1e3, np.where(gaps + form.margins >= 0, gaps, gaps - 1e3))
-        values = form.graph.values(np.where(open_leaves, gaps.clip(-999, 999), past))
-        reached = np.array(values)[form.arrivals]
+        past = np.where(gaps + form.margins >= 0, gaps, gaps - SETTLED)
+        past[(gaps >= 0) & ~constraints.rises] = SETTLED
+        values = form.graph.values(np.where(open_leaves, gaps.clip(1 - SETTLED, SETTLED - 1), past))
+        reached = np.array(values)[constraints.arrivals]
         arrivals = np.argmax(reached >= reached.max(axis=1, keepdims=True).clip(max=0) - NEAR, axis=1)
-        chosen = form.arrivals[np.arange(len(arrivals)), arrivals].tolist()
+        chosen = constraints.arrivals[np.arange(len(arrivals)), arrivals].tolist()
         return form.graph.needed([root, *chosen], values)[: len(gaps)] & open_leaves, arrivals
 
-    def descend(self, z: np.ndarray) -> Iterate:
+    def descend(self, z: np.ndarray) -> Refined:
         """Solve, and again for as long as the result names better witnesses."""
-        best, open_leaves = self.solve(z, self.floors), self.form.freedom().leaves
-        for _ in range(8):
-            named, _ = self.witnesses(best.z, open_leaves, best.root)
-            if self.model.run.over or (named == best.witnesses).all():
+        best, open_leaves = self.solve(z, self._usual), self.form.freedom().leaves
+        for _ in range(DESCENTS):
+            named, _ = self._witnesses(best.z, open_leaves, self._usual.root)
+            if self.run.over or (named == best.witnesses).all():
                 break
-            if not _gains(tried := self.solve(best.z, self.floors), best):
+            tried = self.solve(best.z, self._usual)
+            if not _gains(tried, best):
                 break
             best = tried
         return best
 
-    def retime(self, best: Iterate) -> Iterate:
-        """Search over the witnesses' times, by taking them from the same path at another pace."""
-        form, run = self.form, self.model.run
-        ahead = np.arange(form.size - run.instance.start)
-        change, sign = 0.3 if form.goals else 0.08, 1
-        while change * len(ahead) >= 0.9 and not run.over and any(op == ANY for op, _ in form.graph.gates):
+    def retime(self, best: Refined) -> Refined:
+        """A pattern search over the witnesses' times, which takes them from the same path at another pace."""
+        form, start = self.form, self.form.instance.start
+        if not any(op == ANY for op, _ in form.graph.gates):
+            return best
+        ahead = np.arange(form.size - start)
+        change, sign = 0.3 if len(form.times) else 0.08, 1
+        while change * len(ahead) >= 0.9 and not self.run.over:
             for way in (sign, -sign):
                 trace = form.unpack(best.z)
-                for row in trace[: self.model.inputs.stop, run.instance.start :]:
+                for row in trace[: form.inputs.stop, start:]:
                     row[:] = np.interp(ahead * (1 + change) ** way, ahead, row)
-                if _gains(tried := self.solve(form.pack(trace), self.floors), best):
+                tried = self.solve(form.pack(trace), self._usual)
+                if _gains(tried, best):
                     best, sign = tried, way
                     break
             else:
                 change /= 2
         return best
 
-    def confirmed(self, best: Iterate) -> Judged:
-        """Bridging steps asks for more than the fine grid does, so try also without."""
-        found = self._mended(best, 8)
-        if found.plan.confirmed and best.root != self.form.unbridged and not self.model.run.over:
-            looser = self.solve(best.z, self.floors, root=self.form.unbridged)
-            if _gains(looser, best) and (other := self._mended(looser, 0)).plan.rank < found.plan.rank:
-                return other
-        return found
+    def confirmed(self, best: Refined) -> Candidate:
+        """One reason for each whole step is more than the confirmation asks, so try also without."""
+        found, unbridged = self._mended(best), self.form.constraints.unbridged
+        if best.asked.root == unbridged or self.run.over:
+            return found
+        if not found.plan.confirmed and best.violation <= NEAR:
+            return found
+        looser = self.solve(best.z, replace(self._usual, root=unbridged, drift=found.refined.asked.drift))
+        if not _gains(looser, best):
+            return found
+        return min(found, self._mended(looser, bridged=False), key=lambda each: each.plan.rank)
 
-    def _mended(self, best: Iterate, attempts: int) -> Judged:
-        """Raise the floors until rounding, and the sag between samples, no longer break the plan."""
-        form, model = self.form, self.model
-        for attempt in range(attempts + 1):
-            plan = model.rollout(form.unpack(best.z)[model.inputs].T)
-            if plan.confirmed or best.violation > NEAR or model.run.over or attempt == attempts:
+    def _mended(self, best: Refined, bridged: bool = True) -> Candidate:
+        """Unless `bridged`, a slip ends it, since no floor keeps a plan from cutting a corner."""
+        form, constraints = self.form, self.form.constraints
+        for attempt in range(MENDS + 1):
+            trace = form.unpack(best.z)
+            plan = self._followed(trace, may_track=attempt > 0)
+            if plan.confirmed or best.violation > NEAR or self.run.over or attempt == MENDS:
                 break
-            sag = self._sag(best, plan) * 1.5 ** (attempt + 1)
-            floors = np.where(sag > 0, form.gaps_at(best.z).full().ravel() + sag, best.floors)
-            best = self.solve(best.z, floors + BACK_OFF * 3**attempt * ~form.equality, root=best.root)
-        return Judged(best, plan)
+            if plan.slips and not bridged:
+                break
+            gaps, factor = form.gaps_at(best.z), 1.5 ** (attempt + 1)
+            raised = constraints.raised_floors(plan, best.witnesses, gaps, form.gap_scale, factor)
+            floors = np.maximum(best.asked.floors, raised) + BACK_OFF * 2**attempt * ~constraints.equality
+            best = self.solve(best.z, Subproblem(best.asked.root, floors, form.shooting.errors(trace)))
+        if plan.confirmed and np.abs(best.z).max() > DIVERGED:
+            self.run.results.unbounded = self.nominal.is_plant
+        return Candidate(best, plan)
 
-    def _sag(self, best: Iterate, plan: Plan) -> np.ndarray:
-        """How far each witness falls below zero in a step that it carries, on the last rollout."""
-        form, graph = self.form, self.form.graph
-        if not (self.model.between_samples and plan.finite):
-            return np.zeros(len(best.floors))
-        carried, dips = np.zeros((2, len(graph.atoms), form.size + 1))
-        carried[graph.atom, graph.sample] = best.witnesses | (graph.sample == self.model.run.instance.start)
-        fine = self.model.within_steps(plan, FINER)
-        for number in np.unique(graph.atom[form.pointwise & best.witnesses]):
-            atom = graph.atoms[number]
-            lowest = self.model.on_trace([atom.large - atom.small], fine).reshape(-1, FINER).min(axis=1)
-            dips[number, 1:-1] = np.nan_to_num(-lowest).clip(0) * carried[number, :-2] * carried[number, 1:-1]
-        worst = np.maximum(dips[graph.atom, graph.sample], dips[graph.atom, graph.sample + 1])
-        return worst / form.gap_scale
-
-
-@contextmanager
-def refining(run: Run) -> Iterator[Refiner]:
-    """How each baseline starts and ends."""
-    with on_interrupt(run.interrupt):  # CasADi would swallow or garble the exception
-        with compiling():
-            refiner = Refiner(Model(run))
-        yield refiner
-    if run.results.law:
-        run.results.notes.append(
-            "the plan was made on the `dynamics`, and misses on the plant: the trajectory is of its inputs "
-            "alone, while the policy steers back to the plan and may do better"
-        )
+    def _followed(self, trace: np.ndarray, may_track: bool) -> Plan:
+        """A trace's own inputs, or if they stray from its states, those of a controller that tracks it."""
+        form, nominal = self.form, self.nominal
+        plan = nominal.confirm(trace[form.inputs].T)
+        strays = np.abs(plan.trace - trace)[form.states].max(axis=1) / form.scale[form.states]
+        if plan.confirmed or not may_track or strays.max() < BACK_OFF:
+            return plan
+        return min(plan, nominal.confirm(nominal.tracked(trace)), key=lambda each: each.rank)
 
 
-def _gains(tried: Iterate, best: Iterate) -> bool:
+def _gains(tried: Refined, best: Refined) -> bool:
     if (tried.violation > NEAR) != (best.violation > NEAR):
         return best.violation > NEAR
     return tried.merit < best.merit - 1e-4 * abs(best.merit)

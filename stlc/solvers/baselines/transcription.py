@@ -1,24 +1,28 @@
-"""A mission as variables, equations and inequalities, by multiple shooting. All the baselines start here."""
+"""A mission as the variables, equations and inequalities of a nonlinear program, by multiple shooting."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
-from itertools import chain
 from typing import Any
 
 import casadi as ca
 import numpy as np
 
-from stlc.ir.expr import Expr, kinds, rewrite, substitute
-from stlc.ir.limits import EQUALITY, rounding
-from stlc.ir.semantics import time_to
-from stlc.ir.system import POINTWISE, constants, formulas_in
-from stlc.runtime.grid import Grid
-from stlc.solvers.baselines.logic import ALL, ANY, Atom, Graph, Unroller
-from stlc.solvers.baselines.model import Model, typical
+from stlc.ir.clauses import ClauseSet, Demand
+from stlc.ir.expr import Expr, kinds, node, rewrite, substitute, variables
+from stlc.ir.requirements import AT_FIRST_SAMPLE
+from stlc.ir.system import POINTWISE, constants
+from stlc.ir.windows import EVER
+from stlc.solvers.baselines.constraints import Constraints
+from stlc.solvers.baselines.graph import Graph, GraphBuilder
+from stlc.solvers.baselines.instants import Atom
+from stlc.solvers.baselines.logic import Unroller
+from stlc.solvers.baselines.shooting import Shooting
 from stlc.solvers.baselines.translate import smooth, translate
 
-SHARP = 300  # of a `rho` inside an expression, against its comparisons' spread
+SHARPNESS = 300  # of a `rho` inside an expression, against its comparisons' spread
+PROBES, WAYPOINTS = 12, 4  # random plans that show how large things are, and the corners of each
+MOST_SURPLUS = 1e3  # in scaled units
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,183 +47,195 @@ class Freedom:
 class Transcription:
     """`z` holds scaled states and inputs by knot, then the time of each `time_to`, then the surplus.
 
-    There is a knot every `stride` samples. A plan has zero `defects`, and `gaps` of zero or more at
-    the graph's leaves that carry it. With no cost, the surplus over the margins is maximised.
+    A plan has zero `defects`, and `gaps` of zero or more at the graph's leaves that carry it. Between knots,
+    states are taken to move in straight lines. With no cost, the surplus over the margins is maximised,
+    and `lifted` is the gaps less the surplus.
     """
 
-    def __init__(self, model: Model, stride: int = 1, bridged: bool = False) -> None:
-        problem = self.problem = model.problem
-        self.model, self.stride = model, stride
-        self.size = math.ceil(problem.steps / stride) + 1
-        self.knots = np.minimum(np.arange(self.size) * stride, problem.steps)
-        self.grid = Grid(self.size, problem.dt * stride)
-        self.goals = formulas_in(problem, "time_to")
-        self.graph = graph = self._unroll(bridged)
-        self.root, self.unbridged = graph.roots[:2]
-        self.arrivals = np.array(graph.roots[2:], int).reshape(-1, self.size)  # each goal's node by knot
+    def __init__(self, constraints: Constraints, shooting: Shooting) -> None:
+        self.constraints, self.graph, self.shooting = constraints, constraints.graph, shooting
+        self.instance = instance = constraints.instance
+        self.problem, instants = instance.problem, constraints.instants
+        self.size, self.knots, self.stride = instants.size, instants.knots, instants.stride
+        self.states, self.inputs = slice(instance.model.state_count), instance.model.input_columns
+        count, width = self.states.stop, self.inputs.stop
+        self.origin, self.scale = instance.scales.trim[:width], instance.scales.sizes[:width]
+        rng = np.random.default_rng(0)
+        self._probes = [self.random_trace(rng) for _ in range(PROBES)]
 
-        count, width = model.states.stop, model.inputs.stop
-        self.z = ca.MX.sym("z", width * self.size + len(self.goals) + 1)
+        arrivals = len(constraints.arrivals)
+        self.z = ca.MX.sym("z", width * self.size + arrivals + 1)
         self.places = np.arange(width * self.size).reshape(self.size, width).T  # in z, by row and knot
         self.places[count:, -1] = self.places[count:, -2]  # the last input repeats
-        self.times = width * self.size + np.arange(len(self.goals))  # as shares of the horizon
+        self.times = width * self.size + np.arange(arrivals)  # as shares of the horizon
         scaled = [self.z[row.tolist()].T for row in self.places]
-        free = [origin + scale * row for origin, scale, row in zip(model.origin, model.scale, scaled)]
-        self._rows = self._rows_at(free, 0)
-        horizon = problem.steps * problem.dt
-        self._rows |= {time_to(goal): self.z[int(at)] * horizon for goal, at in zip(self.goals, self.times)}
+        free = [origin + scale * row for origin, scale, row in zip(self.origin, self.scale, scaled)]
+        self._at_knots = self._rows_at_knots(free)
+        self._between = self._rows_between(free)
 
-        reached = free[:count]
-        for ahead in range(stride):
-            reached = translate(
-                model.advance,
-                self._rows_at([*reached, *free[count:]], ahead),
-            )
-        misses = [(row[1:] - self._wide(value)[:-1]) / s for row, value, s in zip(free, reached, model.scale)]
-        self.defects = ca.vec(ca.vertcat(*misses))
+        states, inputs = ca.vertcat(*free[:count]), ca.vertcat(*free[count:])
+        reached = shooting.reached(states[:, :-1], inputs[:, :-1], self.knots[:-1], self.stride)
+        self.defects = ca.vec((states[:, 1:] - reached) / ca.repmat(self.scale[:count], 1, self.size - 1))
 
-        gaps = self._at_leaves(graph, [self.gap(atom) for atom in graph.atoms])
-        self.gap_scale = self._spread(gaps, graph.atom, len(graph.atoms))[graph.atom]
+        gaps = self._gaps()
+        self.gap_scale = self._spread(gaps, self.graph.atom, len(self.graph.atoms))[self.graph.atom]
         self.gaps = gaps / self.gap_scale
-        self.gaps_at = ca.Function("gaps", [self.z], [self.gaps])
-        self.rises = self.by_leaf([atom.role == "task" and problem.cost is None for atom in graph.atoms])
-        surplus_scale = np.median(self.gap_scale[self.rises]) if self.rises.any() else 1.0
-        self.lifted = self.gaps - self.z[-1] * ca.sparsify(ca.DM(self.rises * surplus_scale / self.gap_scale))
-        if problem.cost is None:
-            self.cost, self.cost_scale = -self.z[-1], surplus_scale
+        self._gaps_at = ca.Function("gaps", [self.z], [self.gaps])
+        self.margins = constraints.margins / self.gap_scale
+        # A limit on inputs alone can always be kept, so it gets no slack.
+        self.hard = constraints.is_limit & constraints.pointwise & ~constraints.reads_state
+        rises = constraints.rises & ~constraints.equality
+        surplus_scale = np.median(self.gap_scale[rises]) if rises.any() else 1.0
+        self.lifted = self.gaps - self.z[-1] * ca.sparsify(ca.DM(rises * surplus_scale / self.gap_scale))
+        self._maximises = bool(rises.any())
+        if self.problem.cost is None:
+            self.cost = -self.z[-1]
         else:
-            cost = self.rows([self._softened(problem.cost)])[0][0]
-            self.cost_scale = self._spread(cost, np.zeros(1, int), 1)[0]
-            self.cost = cost / self.cost_scale
+            cost = self._rows(instance.system.causal([self._softened(self.problem.cost)]))[0][0]
+            self.cost = cost / self._spread(cost, np.zeros(1, int), 1)[0]
 
-        found = [kinds(atom.large, atom.small) for atom in graph.atoms]
-        self.pointwise = self.by_leaf([each <= POINTWISE for each in found])
-        self.reads_input = self.by_leaf(["input" in each for each in found])
-        self.is_limit = self.by_leaf([atom.role == "limit" for atom in graph.atoms])
-        self.hard = self.is_limit & self.pointwise & self.by_leaf(["state" not in each for each in found])
-        self.equality = self.by_leaf([atom.equality for atom in graph.atoms])
-        self.margins = np.array([atom.margin for atom in graph.atoms])[graph.atom] / self.gap_scale
+    def gaps_at(self, z: np.ndarray) -> np.ndarray:
+        return self._gaps_at(z).full().ravel()
 
-    def by_leaf(self, by_atom: list[bool]) -> np.ndarray:
-        return np.array(by_atom, bool)[self.graph.atom]
-
-    def rows(self, roots: list[Expr]) -> list[Any]:
-        """Each expression at each knot, in terms of `z`."""
-        return [self._wide(row) for row in translate(self.model.system.causal(roots), self._rows, self._scan)]
+    def random_trace(self, rng: np.random.Generator, strength: float = 1.0) -> np.ndarray:
+        """Through random waypoints, with no regard for the dynamics."""
+        trace, times = self.instance.known.copy(), self.problem.times
+        for row, origin, scale in zip(trace, self.origin, self.scale):
+            waypoints = origin + scale * strength * np.array([0, *rng.uniform(-1, 1, WAYPOINTS)])
+            row[:] = np.interp(times, np.linspace(0, times[-1], len(waypoints)), waypoints)
+        return trace
 
     def pack(self, trace: np.ndarray) -> np.ndarray:
-        model, z = self.model, np.zeros(self.z.numel())
-        rows = (trace[: len(model.scale), self.knots].T - model.origin) / model.scale
+        z = np.zeros(self.z.numel())
+        rows = (trace[: len(self.scale), self.knots].T - self.origin) / self.scale
         z[: rows.size] = np.nan_to_num(rows, posinf=0, neginf=0).ravel()
         return z
 
     def unpack(self, z: np.ndarray) -> np.ndarray:
         """The trace, with states on straight lines between knots and inputs held."""
-        model, trace, samples = self.model, self.model.known.copy(), np.arange(self.problem.steps + 1)
-        rows = (model.origin + model.scale * z[self.places].T).T
-        trace[model.states] = [np.interp(samples, self.knots, row) for row in rows[model.states]]
-        trace[model.inputs] = rows[model.inputs][:, samples // self.stride]
+        trace, samples = self.instance.known.copy(), np.arange(self.problem.steps + 1)
+        rows = (self.origin + self.scale * z[self.places].T).T
+        trace[self.states] = [np.interp(samples, self.knots, row) for row in rows[self.states]]
+        trace[self.inputs] = rows[self.inputs][:, samples // self.stride]
         return trace
 
     def freedom(self, past: tuple[np.ndarray, int] | None = None) -> Freedom:
         """Fix a trace up to a sample: by default, the run's history."""
-        trace, start = past or (self.model.known, self.model.run.instance.start)
-        now, count = min(math.ceil(start / self.stride), self.size - 2), self.model.states.stop
+        trace, start = past or (self.instance.known, self.instance.start)
+        now, count = min(math.ceil(start / self.stride), self.size - 2), self.states.stop
         z = self.pack(trace[:, np.minimum(np.arange(trace.shape[1]), start)])
         fixed = np.arange(len(z)) < self.places[count, now]
         fixed[self.places[count:, -1] + len(self.places)] = True  # the inputs after the last step
-        fixed[-1] = not self.rises.any()
         low, high = np.where(fixed, z, -np.inf), np.where(fixed, z, np.inf)
-        low[self.times], high[self.times], low[-1], high[-1] = 0, 1, 0, min(high[-1], 1e3)
-        ahead = self.graph.sample + self.reads_input > now
-        return Freedom(low, high, np.repeat(np.arange(self.size - 1) >= now, count), ahead | ~self.pointwise)
+        low[self.times], high[self.times] = 0, 1
+        low[-1], high[-1] = 0, MOST_SURPLUS if self._maximises else 0
+        steps = np.repeat(np.arange(self.size - 1) >= now, count)
+        return Freedom(low, high, steps, self.constraints.open_leaves(now))
 
-    def gap(self, atom: Atom) -> Expr:
-        """Zero where the atom just reaches its margin. The tip of a norm's cone is rounded off."""
-        large, small = substitute([atom.large, atom.small], self.problem.bindings)
+    def on_trace(self, roots: list[Expr], trace: np.ndarray) -> np.ndarray:
+        return self.instance.system.on_trace(roots, trace, constants(self.problem) | {AT_FIRST_SAMPLE: 0.0})
+
+    def gap(self, atom: Atom, margin: float) -> Expr:
+        """Zero where the atom just reaches a margin. The tip of a norm's cone is rounded off."""
+        large, small = atom.gap.args if atom.gap.op == "sub" else (atom.gap, atom.gap)
+        maximised = atom.margin.kind == "task margin" and self.problem.cost is None
         for cone, other, sign in ((small, large, 1), (large, small, -1)):
-            if cone.op == "sqrt" and other.op == "const" and (radius := other.data - sign * atom.margin) > 0:
-                blunt = (radius / (1000 if atom.role == "task" and self.problem.cost is None else 2)) ** 2
+            if cone.op == "sqrt" and other.op == "const" and (radius := other.data - sign * margin) > 0:
+                blunt = (radius / (1000 if maximised else 2)) ** 2
                 return sign * (math.sqrt(radius**2 + blunt) - (cone.args[0] + blunt).apply("sqrt"))
-        return large - small - atom.margin
+        return atom.gap - margin
 
-    def _unroll(self, bridged: bool) -> Graph:
-        problem, unroller = self.problem, self._unroller()
-        goals = [unroller.unroll(goal, problem.margin, "guard") for goal in self.goals]
-        arrives = [unroller.join(ANY, *nodes) for nodes in goals]
+    def _gaps(self) -> Any:
+        """Each leaf's. Those between samples have no margin."""
+        graph, constraints = self.graph, self.constraints
+        if not graph.leaf_count:
+            return ca.MX(0, 1)
+        totals = self.instance.model.requirements.totals
+        sums = {total: node("integral", (integrand,)) for total, integrand in totals.items()}
+        pairs = zip(graph.atoms, constraints.atom_margins)
+        rows = self._rows(substitute([self.gap(atom, margin) for atom, margin in pairs], sums))
+        places = graph.atom * self.size + graph.instant
 
-        @cache
-        def root(bridged: bool) -> int:
-            needs = [unroller.unroll(t.formula, max(t.margin, 0), "task", bridged)[0] for t in problem.tasks]
-            needs += [unroller.unroll(each.as_task(), 0.0, "limit", bridged)[0] for each in problem.limits]
-            return unroller.join(ALL, *needs, *arrives)
+        between = ~constraints.at_knot
+        used, ranks = np.unique(graph.atom[between], return_inverse=True)
+        count = len(constraints.instants.between[0])
+        places[between] = len(rows) * self.size + ranks * count + graph.instant[between] - self.size
+        others = translate([self.gap(graph.atoms[number], 0.0) for number in used], self._between)
+        return ca.horzcat(*rows, *(_widened(row, count) for row in others)).T[places.tolist()]
 
-        unbridged = root(bridged and self.stride > 1)  # only the refinement, on all samples, tries without
-        return Graph(unroller, [root(bridged), unbridged, *chain(*goals)])
+    def _rows(self, roots: list[Expr]) -> list[Any]:
+        """Each expression at each knot, in terms of `z`."""
+        return [_widened(row, self.size) for row in translate(roots, self._at_knots, self._scan)]
 
-    def _unroller(self) -> Unroller:
-        return Unroller(self.grid, self._settled, rough=self.stride > 1)
+    def _rows_at_knots(self, free: list[Any]) -> dict[Expr, Any]:
+        rows = self._known_rows(self.constraints.instants.given(self.knots))
+        rows |= zip(self.instance.system.leaves, free)
+        arrivals, horizon = self.instance.model.requirements.arrivals, self.problem.times[-1]
+        for time_to, arrival, place in zip(arrivals, variables("arrival", len(arrivals)), self.times):
+            rows[time_to] = rows[arrival] = self.z[int(place)] * horizon
+        return rows
 
-    def _settled(self, atom: Atom) -> Any:
-        sides = substitute([atom.large, atom.small], self.problem.bindings)
-        found = kinds(*sides)
-        if self.stride > 1 and atom.role == "limit" and found & {"prev", "time_to"}:
-            return [True] * self.size  # it means nothing on knots, and the refinement sees to it
-        for side, sign in zip(sides, (1, -1)):
-            if side.op == "const" and math.isinf(side.data):
-                return [sign * side.data > 0] * self.size
-        if not found <= POINTWISE - {"state", "input"} or atom.role == "number":
-            return None
-        large, small, slack = self.model.on_trace(
-            [*sides, rounding(atom.large, atom.small)], self.model.known
-        )
-        with np.errstate(invalid="ignore"):
-            if atom.role == "limit":  # no stricter than the confirmation, or a proof would be false
-                slack = slack.max() + EQUALITY * (np.ptp(large) + np.ptp(small)) * atom.equality
-                return (large - small >= -np.nan_to_num(slack, posinf=0))[self.knots]
-            return ((large - small >= atom.margin) & ((large > small) | (not atom.strict)))[self.knots]
+    def _rows_between(self, free: list[Any]) -> dict[Expr, Any]:
+        instants = self.constraints.instants
+        steps, shares = instants.between
+        rows = self._known_rows(instants.given_between())
+        for leaf, row, moves in zip(self.instance.system.leaves, free, self.instance.model.continuous):
+            before, after = row[:, steps.tolist()], row[:, (steps + 1).tolist()]
+            rows[leaf] = before + ca.DM(shares).T * (after - before) if moves and len(steps) else before
+        return rows
 
-    def _rows_at(self, free: list[Any], ahead: int) -> dict[Expr, Any]:
-        given = self.model.known[len(free) :, np.minimum(self.knots + ahead, self.problem.steps)]
-        rows = {leaf: ca.DM(value) for leaf, value in constants(self.problem).items()}
-        return rows | dict(zip(self.model.system.leaves, [*free, *(ca.DM(row).T for row in given)]))
-
-    def _wide(self, value: Any) -> Any:
-        return ca.repmat(ca.MX(value), 1, self.size // value.numel())
+    def _known_rows(self, given: dict[Expr, np.ndarray]) -> dict[Expr, Any]:
+        return {leaf: ca.DM(value).T for leaf, value in (self.constraints.scalars | given).items()}
 
     def _scan(self, expr: Expr, *args: Any) -> Any:
+        """An operator that reads other samples."""
         if expr.op == "rho":
-            unroller = self._unroller()
-            graph = Graph(unroller, unroller.unroll(expr.data, 0.0, "number"))
-            leaves = self._at_leaves(graph, [atom.large - atom.small for atom in graph.atoms])
-            return smooth(graph, graph.roots)(leaves, SHARP / self._spread(leaves, 0 * graph.atom, 1)[0]).T
-        row = self._wide(args[0])
+            return self._smooth_robustness(expr)
+        row = _widened(args[0], self.size)
         if expr.op == "prev":
             return ca.horzcat(row[0], row[:-1])
         return row[-1] if expr.op == "final" else ca.mtimes(row[:-1], ca.DM(np.diff(self.knots)))
 
-    def _at_leaves(self, graph: Graph, by_atom: list[Expr]) -> Any:
-        places = (graph.atom * self.size + graph.sample).tolist()
-        return ca.horzcat(*self.rows(by_atom)).T[places] if places else ca.MX(0, 1)
+    def _smooth_robustness(self, rho: Expr) -> Any:
+        clause_set, builder = ClauseSet(), GraphBuilder()
+        (tree,) = clause_set.lower([Demand(rho.data)])
+        unroller = Unroller(builder, self.constraints.instants, clause_set.clauses, as_number=True)
+        graph = Graph(builder, unroller.unroll(tree, EVER))
+        rows = self._rows(self.instance.system.causal([atom.gap for atom in graph.atoms]))
+        places = (graph.atom * self.size + graph.instant).tolist()
+        leaves = ca.horzcat(*rows).T[places] if places else ca.MX(0, 1)
+        sharpness = SHARPNESS / self._spread(leaves, np.zeros_like(graph.atom), 1)[0]
+        return smooth(graph, graph.roots)(leaves, sharpness).T
 
     def _spread(self, values: Any, groups: np.ndarray, count: int) -> np.ndarray:
         """How much each group of values differs between random plans."""
-        points = np.array([self.pack(probe) for probe in self.model.probes])
+        points = np.array([self.pack(probe) for probe in self._probes])
         points[:, self.times] = np.linspace(0, 1, len(points))[:, None]
         found = ca.Function("values", [self.z], [values]).map(len(points))(points.T).full()
         with np.errstate(invalid="ignore"):
-            return typical([np.diff(found[groups == group]).ravel() for group in range(count)])
+            return _typical(np.diff(found[groups == group]).ravel() for group in range(count))
 
     def _softened(self, cost: Expr) -> Expr:
         """With the corners rounded, where Newton's method would stall on them."""
-        probes = np.hstack(self.model.probes)
+        probes = np.hstack(self._probes)
 
         def rule(expr: Expr) -> Expr | None:
             if expr.op not in ("abs", "sqrt", "min", "max") or not kinds(expr) <= POINTWISE:
                 return None
             a, b = expr.args[0], expr.args[-1]
             square = {"sqrt": a, "abs": a * a}.get(expr.op, (a - b) * (a - b))
-            size = (square + 1e-5 * typical(self.model.on_trace([square], probes))[0]).apply("sqrt")
+            size = (square + 1e-5 * _typical(self.on_trace([square], probes))[0]).apply("sqrt")
             return {"min": (a + b - size) / 2, "max": (a + b + size) / 2}.get(expr.op, size)
 
         return rewrite([cost], rule)[0]
+
+
+def _widened(value: Any, count: int) -> Any:
+    """A row, from a row or a single value."""
+    return ca.repmat(ca.MX(value), 1, count // value.numel())
+
+
+def _typical(rows: Iterable[np.ndarray]) -> np.ndarray:
+    """The median size of each row's values that are neither zero nor lost, or else 1."""
+    kept = (np.abs(row[np.isfinite(row) & (row != 0)]) for row in rows)
+    return np.array([np.median(row) if len(row) else 1.0 for row in kept])

@@ -1,4 +1,4 @@
-"""The IR in CasADi, and IPOPT as the baselines call it."""
+"""Expressions and smooth robustness in CasADi."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
@@ -13,8 +13,8 @@ from stlc.ir.fields.outline import Polygon
 from stlc.ir.fields.table import Table
 from stlc.ir.geometry import convex_turn, signed_distance
 from stlc.ir.operators import OPERATORS, TINY
-from stlc.planning.run import NotApplicable, Run
-from stlc.solvers.baselines.logic import ALL, ANY, Graph
+from stlc.planning.run import NotApplicable
+from stlc.solvers.baselines.graph import ALL, ANY, Graph
 
 FAR = 1e6  # stands for infinity in smooth robustness
 INLINED_VERTICES = 32  # a polygon with more stays one function, called for each sample
@@ -88,7 +88,7 @@ def _depth(polygon: Polygon) -> Any:
 
 def smooth(graph: Graph, nodes: Iterable[int]) -> Any:
     """The function from leaves and a sharpness to some nodes' log-sum-exp robustness (Pant et al., 2017)."""
-    leaves, sharpness = ca.SX.sym("leaves", len(graph.atom)), ca.SX.sym("sharpness")
+    leaves, sharpness = ca.SX.sym("leaves", graph.leaf_count), ca.SX.sym("sharpness")
 
     def highest(parts: list[Any]) -> Any:
         return ca.logsumexp(ca.vertcat(*parts)) if parts else ca.SX(-FAR)
@@ -97,32 +97,3 @@ def smooth(graph: Graph, nodes: Iterable[int]) -> Any:
     values = graph.evaluate(ca.vertsplit(leaves * sharpness) if leaves.numel() else [], joins)
     result = ca.vertcat(ca.SX(0, 1), *(values[node] for node in nodes)) / sharpness
     return ca.Function("smooth", [leaves, sharpness], [result])
-
-
-class Ipopt(ca.Callback):
-    """A silent solver that stops as soon as the run is over. It is its own iteration callback."""
-
-    def __init__(
-        self, run: Run, program: dict[str, Any], options: dict[str, Any], expand: bool = False
-    ) -> None:
-        super().__init__()
-        self.run = run
-        self.construct("stop", {})
-        settings = {"print_level": 0, "sb": "yes", "nlp_scaling_method": "none", **options}
-        quiet = {"print_time": False, "show_eval_warnings": False, "calc_lam_p": False, "expand": expand}
-        self.solver = ca.nlpsol(
-            "plan", "ipopt", program, {"ipopt": settings, "iteration_callback": self, **quiet}
-        )
-
-    def solve(self, **arguments: Any) -> dict[str, np.ndarray]:
-        """The last iterate, converged or not: the confirmation judges it."""
-        return {name: value.full().ravel() for name, value in self.solver(**arguments).items()}
-
-    def get_n_in(self) -> int:
-        return ca.nlpsol_n_out()
-
-    def get_sparsity_in(self, _: int) -> Any:
-        return ca.Sparsity(0, 0)
-
-    def eval(self, _: Any) -> list[int]:
-        return [int(self.run.over)]
