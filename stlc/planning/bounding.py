@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stlc.planning.clause_table import ClauseTable
+from stlc.planning.clause_table import ClauseTable, View
 from stlc.runtime import bisection
 from stlc.runtime.bisection import CONTROLS, Scratch, Search, Tree
 
@@ -22,27 +22,25 @@ class Cells:
     values: np.ndarray  # in the middle of the cell, or the least of those where cells were joined
     marks: np.ndarray  # by piece: whether it has a cell
     unbounded: np.ndarray  # by root: whether its budget ran out, so that some cells were only sampled
+    bounds: int  # how many were computed
 
 
 class Hierarchy:
     """Node i is clause i. `roots[j]` are the nodes that together cover the j-th of the given `sets`."""
 
-    def __init__(
-        self, table: ClauseTable, scalars: np.ndarray, sets: Sequence[Sequence[int]], width: int
-    ) -> None:
-        """The curves that it is used with have the model's first `width` columns."""
-        self._table, self._shift = table, table.width - width
+    def __init__(self, table: ClauseTable, view: View, sets: Sequence[Sequence[int]]) -> None:
+        """The curves that it is used with have the view's columns."""
+        self._table, scalars = table, view.scalars
         nodes, slots = table.bounding_leaves
         self._nodes, self._slots = [nodes], [slots]
         self._scalars = [np.repeat(scalars[:, None], 2, axis=1)]
         self._counts = [len(nodes), len(slots), len(scalars)]
         self.roots = [self._cover(np.asarray(clauses, np.int64)) for clauses in sets]
-        slots = np.concatenate(self._slots)
-        slots = np.where(slots >= table.width, slots - self._shift, slots)
+        slots = view.renumbered(np.concatenate(self._slots))
         self.tree = Tree(np.concatenate(self._nodes), slots, np.concatenate(self._scalars))
         results, longest = np.zeros(3), int(nodes[:, bisection.SLOT_COUNT].max(initial=0))
         outputs, stack = results.ctypes.data + np.array([0, 8, 16]), np.zeros((256, 3), np.int64)
-        self._scratch = Scratch(np.zeros(1 + 5 * longest), results, outputs, stack, np.zeros(CONTROLS))
+        self._scratch = Scratch(np.zeros(2 + 5 * longest), results, outputs, stack, np.zeros(CONTROLS))
         self._found = np.empty((256, 4))
 
     def _cover(self, clauses: np.ndarray) -> np.ndarray:
@@ -103,7 +101,7 @@ class Hierarchy:
 
     def search(self, roots: np.ndarray, controls: np.ndarray, boxes: np.ndarray, options: Search) -> Cells:
         """Each of `roots` is a node, its first piece and the piece after its last. `boxes` are `boxes_of(controls)`."""
-        jobs = np.zeros((len(roots), 4), np.int64)
+        jobs = np.zeros((len(roots), 5), np.int64)
         jobs[:, :3] = roots
         while True:
             marks = np.zeros(len(controls), bool)
@@ -112,7 +110,7 @@ class Hierarchy:
             )
             if count <= len(self._found):
                 clauses, starts, ends, values = self._found[:count].T.copy()
-                return Cells(clauses.astype(np.int64), starts, ends, values, marks, jobs[:, 3] > 0)
+                return Cells(clauses.astype(np.int64), starts, ends, values, marks, jobs[:, 3] > 0, int(jobs[:, 4].sum()))
             self._found = np.empty((2 * count, 4))
 
 

@@ -32,6 +32,31 @@ class Group:
     weights: np.ndarray  # likewise, for each face's weight
 
 
+@dataclass(frozen=True, eq=False)
+class View:
+    """Points with fewer columns than a path has. Every other column has a fixed value among the scalars."""
+
+    places: np.ndarray  # by column of a path: its column here, or `width` plus its place among the scalars
+    width: int
+    scalars: np.ndarray
+
+    @classmethod
+    def of(cls, columns: np.ndarray, fixed: np.ndarray, scalars: np.ndarray) -> "View":
+        """`columns` gives each of a path's its column here, or -1. Several may share one."""
+        width = int(columns.max()) + 1
+        places = np.where(columns >= 0, columns, width + len(scalars) + np.arange(len(columns)))
+        return cls(places, width, np.concatenate([scalars, fixed]))
+
+    @classmethod
+    def first(cls, width: int, of: int, scalars: np.ndarray) -> "View":
+        """The first columns of a path. Clauses that read the others must not be used."""
+        return cls(np.minimum(np.arange(of), width), width, scalars)
+
+    def renumbered(self, slots: np.ndarray) -> np.ndarray:
+        count = len(self.places)
+        return np.where(slots < count, self.places[np.minimum(slots, count - 1)], slots - count + self.width)
+
+
 class ClauseTable:
     """Its arrays have an entry for each clause, unless they say otherwise."""
 
@@ -83,6 +108,14 @@ class ClauseTable:
         """Whether each clause reads any of the columns that a mask picks."""
         picked = np.append(columns, False)
         return self._flags(lambda group: picked[np.minimum(group.slots, self.width)].any(axis=1))
+
+    @cached_property
+    def first_columns(self) -> np.ndarray:
+        """One column that each clause reads, or 0 if it reads none."""
+        first = np.zeros(self.count, np.int64)
+        for group in self.groups:
+            first[group.numbers] = group.slots[:, 0] if group.template.moving else 0
+        return first
 
     def columns_of(self, clauses: np.ndarray) -> np.ndarray:
         """A mask of the columns that some clauses read. They are given as a mask too."""
@@ -165,6 +198,11 @@ class ClauseTable:
         by_column = self._continuous, scalars[sizes : sizes + self.width]
         return Table(*self._arrays, *by_column, scalars, self._scalars[AT_FIRST_SAMPLE], *scratch)
 
+    def table_of(self, view: View) -> Table:
+        """The same for a view's points, at which no item may lie between nodes."""
+        table = self.table(view.scalars)
+        return table._replace(slots=view.renumbered(table.slots))
+
     def items(self, clauses: np.ndarray, nodes: np.ndarray | int, keep: bool = True) -> Items:
         """Clauses at nodes, each on its best face and with no margin. The caller may change their rows.
 
@@ -181,6 +219,10 @@ class ClauseTable:
         """Items with values and records of their own."""
         records = np.empty(size)
         return Items(rows, shares, np.empty(len(rows)), records, records.ctypes.data + self._largest[1])
+
+    def slot_places(self, clauses: np.ndarray, slots: np.ndarray) -> np.ndarray:
+        """Where some clauses' slots lie in `Table.slots`."""
+        return self._arrays[0][clauses, clause_values.SLOTS] + slots
 
     def gradient_entries(self, items: Items) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each partial derivative of each item: the item, the column, and its place in the records."""

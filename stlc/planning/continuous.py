@@ -72,7 +72,7 @@ class ContinuousCheck:
         model = instance.model
         self._problem, self._obligations = instance.problem, model.derived(obligations)
         sets = [each.clauses for each in self._obligations.invariants]
-        self._hierarchy = Hierarchy(model.clauses, instance.scalars, sets, len(model.system.leaves))
+        self._hierarchy = Hierarchy(model.clauses, instance.trace_view, sets)
         self._no_padding = np.zeros(len(model.system.leaves))
 
     def check(self, curve: Curve, skipped: set[tuple[Kind, int]]) -> Findings:

@@ -9,6 +9,7 @@ from stlc.codegen.emit import SCALAR, Layout
 from stlc.ir.forecast import Forecast
 from stlc.ir.problem import Problem
 from stlc.ir.system import System
+from stlc.planning.clause_table import View
 from stlc.planning.integrator import Integrator
 from stlc.planning.mesh import Mesh, mesh_of
 from stlc.planning.model import Model
@@ -65,6 +66,11 @@ class Instance:
         scalars[model.scalars[TOLERANCE]] = min(SUBSTEP_ERROR, SUMMED_ERROR / self.problem.steps)
         scalars[len(model.scalars) :] = scales.weights
         return scalars
+
+    @property
+    def trace_view(self) -> View:
+        """For points that have a trace's rows for their columns."""
+        return View.first(len(self.model.system.leaves), len(self.model.columns), self.scalars)
 
     def integrator(self, layout: Layout = SCALAR, rollouts: int = 0) -> Integrator:
         """A new one, with scalars of its own."""

@@ -30,7 +30,8 @@ class Search(NamedTuple):
     depth: int  # halvings of a piece. At zero, each piece that is not proved is found, and none is halved.
     budget: int  # of bounds, for each root
     first_only: bool  # a piece in which a cell was found is not searched further
-    padding: np.ndarray  # by column: how far the curve may move
+    padding: np.ndarray  # by column: how far the curve may move, where `depth` is zero
+    margins: bool = False  # whether they count
 
 
 class Scratch(NamedTuple):
@@ -92,11 +93,12 @@ def search(
 ) -> int:
     """List the cells in which a clause fails, and return their number, which may exceed the room in `found`.
 
-    Each of `roots` is a node, its first piece, the piece after its last, and a flag that is set if its
-    budget ran out. `marks` is set at each piece that has a cell.
+    Each of `roots` is a node, its first piece, the piece after its last, and room for two results:
+    whether its budget ran out, and how many bounds it took. `marks` is set at each piece that has a cell.
     """
     frame, stack, results = scratch.frame, scratch.stack, scratch.results
     leaves, width, count = len(boxes) // 2, curve.shape[1], 0
+    frame[1] = options.margins
     for root in range(len(roots)):
         stack[0, 0], stack[0, 1], stack[0, 2] = roots[root, 0], 1, 0
         height, spent = 1, 0
@@ -114,7 +116,7 @@ def search(
             along = is_clause and length <= 1 and options.depth > 0
             frame[0] = 0.5 if along else np.inf
             for slot in range(tree.nodes[node, SLOT_COUNT]):
-                column, at = tree.slots[tree.nodes[node, SLOTS] + slot], 1 + 5 * slot
+                column, at = tree.slots[tree.nodes[node, SLOTS] + slot], 2 + 5 * slot
                 if column >= width:
                     frame[at + LOW], frame[at + HIGH] = (
                         tree.scalars[column - width, 0],
@@ -166,4 +168,5 @@ def search(
                 found[count, CLAUSE], found[count, START] = clause, start
                 found[count, END], found[count, VALUE] = start + length, results[CENTRE]
             count += 1
+        roots[root, 4] = spent
     return count

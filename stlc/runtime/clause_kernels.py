@@ -104,9 +104,9 @@ def _curvature(gradient: dict[Expr, Expr]) -> dict[tuple[Expr, Expr], Expr]:
 
 
 def bounds_kernel(template: Template) -> Kernel:
-    """A clause's least and greatest value, and one in the middle. Its scalars are `RADIUS`, then five a slot.
+    """A clause's least and greatest value, and one in the middle. 
 
-    The slots include each face's weight. Margins do not count, and the tolerance does. Each face has the
+    Its scalars are `RADIUS`, `AHEAD`, and then five for each slot and each face's weight. Each face has the
     tighter of two bounds: the natural interval extension, and the mean-value form, whose excess shrinks
     with the square of the radius.
     """
@@ -117,7 +117,7 @@ def bounds_kernel(template: Template) -> Kernel:
     rates = {slot: (each[SLOWEST], each[FASTEST]) for slot, each in zip(template.moving, given)}
     bounds = []
     for face, weight in zip(template.faces, slots[len(template.slots) :]):
-        gap = face.gap * weight
+        gap = (face.gap - face.margin * AHEAD) * weight
         (centre,) = substitute([gap], centres)
         low, high = enclosure.of(gap)
         (slowest, fastest), *_ = enclosure.rates([gap], rates)
@@ -126,7 +126,7 @@ def bounds_kernel(template: Template) -> Kernel:
         low = centre.apply("abs").below(INF, low, centre)  # a NaN is no proof
         bounds.append(_tolerated(face, low, high, centre))
     outputs = [reduce(Expr.at_least, map(worst_if_nan, ends)) for ends in zip(*bounds)]
-    return build(SCALAR, [], outputs, [RADIUS, *(scalar for each in given for scalar in each)])
+    return build(SCALAR, [], outputs, [RADIUS, AHEAD, *(scalar for each in given for scalar in each)])
 
 
 def _tolerated(face: Face, low: Expr, high: Expr, centre: Expr) -> tuple[Expr, ...]:

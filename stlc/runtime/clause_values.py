@@ -20,6 +20,7 @@ CLAUSE, NODE, RECORD, HELD_FACE, AHEAD = range(5)
 START, END, LEAST = range(3)  # of `Items.shares`, as shares of the segment that starts at NODE
 FIRST_SLOT = len(SETTINGS)
 BISECTIONS = 12
+ALONG = 0.3  # a face's rate against the next face's, under which a path runs along it
 CANCELLED = 0.1  # a blended gradient's squared length, against its parts', where they face each other
 
 
@@ -83,7 +84,10 @@ def _least(table: Table, items: Items, item: int, path: np.ndarray) -> bool:
     low_value, low_face = records[record + VALUE], records[record + FACE]
     rising = _at(table, items, item, path, high)
     high_value = records[record + VALUE]
-    if not falling < 0 < rising:
+    # Along a wall and past its corner, the corner must be held even if the wall is a little nearer.
+    flatter, steeper = min(abs(falling), abs(rising)), max(abs(falling), abs(rising))
+    turns_corner = low_face != records[record + FACE] and falling < rising and flatter < ALONG * steeper
+    if not (falling < 0 < rising or turns_corner):
         # Other items hold the ends. On one face, the middle stands in for them, and has no kink as they tie.
         share = low if low_value < high_value else high
         if low_face == records[record + FACE]:
@@ -93,10 +97,11 @@ def _least(table: Table, items: Items, item: int, path: np.ndarray) -> bool:
         _at(table, items, item, path, share)
         return False
 
+    turning_rate = 0.0 if falling < 0 < rising else (falling + rising) / 2
     for _ in range(BISECTIONS):
         share = (low + high) / 2
         rate = _at(table, items, item, path, share)
-        low, high = (share, high) if rate < 0 else (low, share)
+        low, high = (share, high) if rate < turning_rate else (low, share)
     clause = items.rows[item, CLAUSE]
     moving = table.clauses[clause, MOVING]
     falling = _at(table, items, item, path, low)
@@ -104,7 +109,7 @@ def _least(table: Table, items: Items, item: int, path: np.ndarray) -> bool:
     for slot in range(moving):
         table.spare[slot] = records[record + GRADIENT + slot]
     rising = _at(table, items, item, path, high)
-    blend = rising / (rising - falling)
+    blend = min(max(rising / (rising - falling), -0.5), 1.5)
     records[record + VALUE] += blend * (low_value + falling * (high - low) - records[record + VALUE])
     items.shares[item, LEAST] = (low + high) / 2
     length = blended_length = 0.0

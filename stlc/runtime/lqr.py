@@ -23,6 +23,7 @@ class Quadratic(NamedTuple):
     hessians: np.ndarray
     gains: np.ndarray
     pivots: np.ndarray  # [sample, column]: minus one over the curvature at each eliminated variable
+    costates: np.ndarray  # [sample, column]: the gradient of the cost to go, as the last `solve` found it
     scratch: np.ndarray  # three square matrices of a block's size
 
     @classmethod
@@ -33,6 +34,7 @@ class Quadratic(NamedTuple):
             hessians=np.zeros((samples, columns, size)),
             gains=np.zeros((samples, columns, size)),
             pivots=np.zeros((samples, columns)),
+            costates=np.zeros((samples, columns)),
             scratch=np.zeros((3, size, size)),
         )
 
@@ -42,7 +44,7 @@ def factorise(
     stepper: Stepper, problem: Quadratic, damping: np.ndarray, blocks: np.ndarray, steps: tuple[int, int]
 ) -> bool:
     """Fill in the gains and pivots, with `damping` added to each input's curvature. False if it is not convex."""
-    jacobians, hessians, gains, pivots, scratch = problem
+    jacobians, hessians, gains, pivots, _, scratch = problem
     q, to_go, product = scratch[0], scratch[1], scratch[2]
     for block in blocks:
         states, size, members = (
@@ -98,7 +100,7 @@ def solve(
     steps: tuple[int, int],
 ) -> float:
     """Write the minimiser into `direction`, a row a sample. Returns by how much it lowers the quadratic."""
-    jacobians, _, gains, pivots, scratch = problem
+    jacobians, _, gains, pivots, costates, scratch = problem
     q, to_go, decrease = scratch[0, 0], scratch[1, 0], 0.0
     for block in blocks:
         states, size, members = (
@@ -111,6 +113,8 @@ def solve(
             to_go[i] = gradients[steps[1], members[i]]
         for k in range(steps[1] - 1, steps[0] - 1, -1):
             jacobian = jacobians[stepper.first[k + 1]]
+            for i in range(states):
+                costates[k + 1, members[i]] = to_go[i]
             for j in range(size):
                 q[j] = gradients[k, members[j]]
                 for i in range(states):

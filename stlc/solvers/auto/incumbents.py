@@ -56,6 +56,8 @@ class Incumbents:
             self._offer(outcome.path, expected=met)
         if not optimum:
             return
+        if optimum.rigour.between and not self.rigour.between and outcome.seed and not self.optima:
+            self.rigour = replace(self.rigour, between=True)
         if optimum.feasible and optimal:
             self.admit(Incumbent(optimum, finds=outcome.evidence))
         elif optimum.feasible:

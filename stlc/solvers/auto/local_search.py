@@ -117,7 +117,13 @@ def _faces_on(refiner: Refiner, optimum: Optimum, path: np.ndarray) -> np.ndarra
 def _across(refiner: Refiner, optimum: Optimum, clause: int) -> np.ndarray | None:
     """Let the plan relax into an obstacle, and go on that way until it is past the middle."""
     choice = refiner.choose(optimum.path, optimum.arrivals)
-    start = Start(optimum.path, choice, optimum.rigour, Overrides(dropped=clause), near=optimum)
+    start = Start(
+        optimum.path,
+        choice,
+        optimum.rigour,
+        Overrides(dropped=np.arange(refiner.instance.model.clauses.count) == clause),
+        near=optimum,
+    )
     relaxed = refiner.refine(start, replace(refiner.tuning.move, rounds=1))
     if relaxed is None:
         return None

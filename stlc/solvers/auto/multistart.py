@@ -1,6 +1,7 @@
 """Multistart: which job to run next, and when to stop. New starts take turns with moves on the best optima."""
 
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,20 +10,72 @@ from stlc.solvers.auto.incumbents import Incumbent, Incumbents
 from stlc.solvers.auto.options import Tuning
 from stlc.solvers.auto.pool import Pool, Worker
 from stlc.solvers.auto.proof import disproof
+from stlc.solvers.auto.reroutes import Reroutes
 from stlc.solvers.auto.restarts import Restarts
 
 ROUND = 4  # jobs planned at once; fixed, so that the thread count does not change the plan
+OPENINGS = 3  # routes that are tried for a first plan
+HEAVY = 0.5  # effort in a job, past which a round has half as many
 WORTH_A_THREAD = 5e-3  # of effort in a job
+
+
+@dataclass(eq=False)
+class Arm:
+    """One kind of start, and how it has done."""
+
+    effort: float = 0.0
+    starts: int = 0
+    cost: float = np.inf  # of its best optimum
+    is_needed: bool = False
 
 
 class Multistart:
     def __init__(self, run: Run, tuning: Tuning) -> None:
         self._run, self._tuning, self.pool = run, tuning, Pool(run, tuning)
         self.incumbents, self._restarts = Incumbents(run, self.pool.lead), Restarts(run, self.pool.lead)
+        size = run.instance.model.clauses.faces * (run.problem.steps - run.instance.start)
+        self._is_large = size > tuning.large
+        self._sampled, self._routed = Arm(effort=1e-5 * size * self._is_large), Arm(is_needed=self._is_large)
         self._starts = 0
         self._moving = 0.0  # the part of the effort that went into moves
 
+    @cached_property
+    def _reroutes(self) -> Reroutes:
+        return Reroutes(self._run, self._tuning)
+
     def first_plan(self) -> None:
+        """Sampling finds one soonest on a small mission, and the planner on a large one."""
+        run, found = self._run, self.incumbents
+        if self._is_large and self._reroutes.applies:
+            run.results.proof = disproof(run) if not self._open_with_routes() else None
+            return
+        self._open_with_samples()
+        if not (found.solved or run.over):
+            run.offer_rest()
+            run.results.proof = None if found.solved else disproof(run)
+        if not (found.solved or run.over or run.results.proof):
+            self._routed.is_needed = True
+            self._open_with_routes()
+
+    def _open_with_routes(self) -> bool:
+        """Returns whether there is a plan."""
+        run, lead, found, reroutes = self._run, self.pool.lead, self.incumbents, self._reroutes
+        for attempt in range(OPENINGS):
+            if found.solved or run.over or not reroutes.applies:
+                break
+            run.report("routing")
+            seed, style = reroutes.opening(attempt)
+            found.effort += reroutes.spent()
+            if seed:
+                tracked = lead.track(seed, style)
+                found.take(tracked, optimal=False)
+                if not (found.solved or run.over):
+                    outcome = lead.follow(seed, style, found.rigour, tracked.path, any_plan=True)
+                    reroutes.learn(outcome)
+                    found.take(outcome, optimal=False)
+        return found.solved
+
+    def _open_with_samples(self) -> None:
         run, lead, found = self._run, self.pool.lead, self.incumbents
         run.report("searching")
         for attempt in self._restarts.openings():
@@ -33,8 +86,6 @@ class Multistart:
                 found.take(lead.refine(outcome.path, found.rigour, self._tuning.repair), optimal=False)
             if found.solved or run.over:
                 return
-        run.offer_rest()
-        run.results.proof = None if found.solved else disproof(run)
 
     def resume(self, path: np.ndarray) -> None:
         """Start from a path that the plant may not follow: an earlier plan, or one made on the model."""
@@ -50,7 +101,7 @@ class Multistart:
             if self._is_enough(found.effort - since[0], self._starts - since[1]):
                 return
             unfinished = self._unfinished()
-            if unfinished and (2 * self._moving <= found.effort or not new_starts):
+            if unfinished and ((4 if self._is_large else 2) * self._moving <= found.effort or not new_starts):
                 self._move(unfinished[: ROUND // 2])
             elif (
                 found.closest and not found.solved and self._starts >= 12 and 3 * self._moving <= found.effort
@@ -88,6 +139,7 @@ class Multistart:
         only_one = best.finds >= max(0.65 * self._starts, 24)
         often_found = best.finds >= 4 and starts >= 32 and found.effort > tuning.least_effort
         stale = idle > max(tuning.patience, found.effort / 3) and starts >= 24 and best.depth > 0
+        stale |= idle > max(3 * tuning.patience, found.effort / 2)
         return stale or (best.depth == 2 and (only_one or often_found))
 
     def _unfinished(self) -> list[Incumbent]:
@@ -97,19 +149,47 @@ class Multistart:
 
     @property
     def _threaded(self) -> bool:
-        return self.incumbents.effort - self._moving > WORTH_A_THREAD * self._starts > 0
+        return self._is_large or self.incumbents.effort - self._moving > WORTH_A_THREAD * self._starts > 0
 
     @property
     def _allowance(self) -> float:
         return max(0.03, self.incumbents.effort / 5)
 
     def _start_anew(self) -> None:
-        self._run.report("searching")
-        found = self.incumbents
-        jobs = [self._restarts.draw(found.solved, found.rigour) for _ in range(ROUND)]
+        found, arm = self.incumbents, self._next_arm()
+        count = ROUND // 2 if found.effort > HEAVY * (self._starts + 1) else ROUND
+        before = found.effort
+        if arm is self._routed:
+            self._run.report("routing")
+            drawn = [self._reroutes.draw(found.rigour, self._allowance / 2) for _ in range(count)]
+            jobs = [job for job in drawn if job]
+            found.effort += self._reroutes.spent()
+        else:
+            self._run.report("searching")
+            jobs = [self._restarts.draw(found.solved, found.rigour) for _ in range(count)]
         for outcome in self.pool.run(jobs, self._threaded):
-            self._starts += 1
             found.take(outcome)
+            if outcome.optimum and outcome.optimum.feasible:
+                arm.cost = min(arm.cost, outcome.optimum.cost)
+            if outcome.seed:
+                self._reroutes.learn(outcome)
+        self._starts += count
+        arm.starts += count
+        arm.effort += found.effort - before
+
+    def _next_arm(self) -> Arm:
+        """Effort is shared out by how near each kind of start has come to the best."""
+        reroutes, arms = self._reroutes, (self._routed, self._sampled)
+        if not (reroutes.has_choices or (self._routed.is_needed and reroutes.applies)):
+            return self._sampled
+        best = min(arm.cost for arm in arms)
+
+        def share(arm: Arm) -> float:
+            if arm.cost <= best + self._tuning.same_cost * abs(best):
+                return 1.0
+            return 0.3 if arm.cost <= best + self._tuning.promising * abs(best) else 0.1
+
+        return min(arms, key=lambda arm: arm.effort / share(arm))
 
     def _move(self, chosen: list[Incumbent]) -> None:
         self._run.report("refining")

@@ -18,6 +18,9 @@ class Schedule:
     iterations: int = 12  # of the inner loop, in a round
     hold: bool = False  # keep the witnesses until they are met, in place of following the path as it moves
     firm: bool = False  # never step through a wall
+    ease: float = 1.0  # the share of the penalty that eased clauses start with
+    hardening: float = 4.0  # by which that grows in each round
+    conjugations: int = 30  # of conjugate gradients in a step; past this, another step gains more
     any_plan: bool = False  # stop as soon as it is feasible
 
 
@@ -28,12 +31,16 @@ class Tuning:
     fresh: Schedule = Schedule(0.03, 1e-3, 1e3)  # from a new route
     move: Schedule = Schedule(5e-3, 1e-3, 1e3, rounds=16, hold=True)  # from near an optimum
     polish: Schedule = Schedule(2e-4, 1e-6, 1e4, iterations=40, hold=True, firm=True)  # the last digits
+    tracking: Schedule = Schedule(0.02, 0.02, 1e2, rounds=3, iterations=10)  # a route, within the limits
+    following: Schedule = Schedule(0.03, 1e-3, 3e4, hold=True, firm=True)  # from there
+    crowding: Schedule = Schedule(0.01, 0.01, 1e3, 60, 6, ease=1e-4, any_plan=True, conjugations=10)
+    settling: Schedule = Schedule(5e-3, 1e-3, 300, iterations=10)  # a crowd, once it is apart
+    retiming: Schedule = Schedule(5e-3, 1e-3, 3e4, rounds=20, hold=True, firm=True)  # after a change of pace
     stiff_start: float = (
         0.02  # summed squared violations, in sizes, past which a start's penalties are softened
     )
     stalls: int = 3  # rounds in a row that may leave the violation much as it was
     cg_tolerance: float = 0.01  # of the squared residual: an inexact step is enough between line searches
-    cg_iterations: int = 30  # past this, another Newton step gains more
 
     # Which constraints are listed. Distances are in sizes.
     few_obstacles: int = (
@@ -44,12 +51,18 @@ class Tuning:
     near_obstacle: float = 0.2  # between samples, an obstacle with more room than this is left out
     near_bound: float = 0.03  # likewise any other clause, which no path can jump over
 
+    # The discrete planner. A roadmap grows fourfold until it joins the places.
+    coarsest_roadmap: int = 4096  # nodes; it takes a few milliseconds
+    sharpest_roadmap: int = 70_000  # nodes, up to which it also grows in search of shortcuts
+    largest_roadmap: int = 1_100_000  # nodes; it takes some 300 MB
+
     # Local search.
     gain: float = 2e-4  # the share of the cost that a move must save: less is within refinement's own gap
     price: float = 0.02  # of the cost: a multiplier under this marks no event worth a move
     most_events: int = 24  # the dearest ones
 
     # Multistart.
+    large: int = 6000  # faces times steps, from which the planner goes first
     same_cost: float = 2e-3  # optima whose costs differ by a smaller share are taken for one
     promising: float = 0.04  # optima within this share of the best get every move
     least_effort: float = 0.5  # before an optimum that was found a few times counts as the best

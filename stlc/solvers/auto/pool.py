@@ -9,10 +9,15 @@ from queue import SimpleQueue
 import numpy as np
 
 from stlc.planning.run import Run
+from stlc.solvers.auto.following.follower import Follower
+from stlc.solvers.auto.following.retiming import Retimer
+from stlc.solvers.auto.following.tracking import Tracker
 from stlc.solvers.auto.ilqr.active_set import Overrides, Rigour
 from stlc.solvers.auto.ilqr.refine import Optimum, Refiner, Start
 from stlc.solvers.auto.local_search import improve
 from stlc.solvers.auto.options import Schedule, Tuning
+from stlc.solvers.auto.routing.objective import objective_of
+from stlc.solvers.auto.routing.route import Seed
 from stlc.solvers.auto.sampling.guides import Guides
 from stlc.solvers.auto.sampling.search import Attempt, Searcher
 
@@ -26,6 +31,18 @@ class Outcome:
     rollouts: int = 0
     evidence: float = 1.0  # what it counts for, if it ends at an optimum that is known already
     exhausted: bool = False  # no move improves `optimum`
+    seed: Seed | None = None  # the route that led to it
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a route is followed."""
+
+    slack: float = 1.0  # see `Tracker`
+    hardening: float = (
+        1.5  # of the penalties between a team's bodies, in each round: slower packs a crowd better
+    )
+    effort: float = 0.0  # for retiming
 
 
 class Worker:
@@ -75,6 +92,37 @@ class Worker:
             found, effort=found.effort + refined.effort, optimum=refined.optimum, evidence=evidence
         )
 
+    def track(self, seed: Seed, style: Style) -> Outcome:
+        refiner = self.refiner.restarted()
+        path = Tracker(refiner, style.slack).track(seed)
+        return Outcome(refiner.effort, path=path, shortfall=0.0)
+
+    def follow(
+        self, seed: Seed, style: Style, rigour: Rigour, path: np.ndarray | None = None, any_plan: bool = False
+    ) -> Outcome:
+        """From a `path` that tracks the seed, if there is one already."""
+        refiner, tuning, objective = self.refiner.restarted(), self.tuning, objective_of(self.instance)
+        follower = Follower(refiner, rigour, style.slack)
+        is_crowd = bool(follower.bodies.pairs) and not seed.is_coordinated
+        first = Follower(refiner, rigour, style.slack, alone=is_crowd)
+        schedule = replace(tuning.following, last_gap=5e-3) if is_crowd else tuning.following
+        if any_plan and not is_crowd:
+            schedule = replace(schedule, last_gap=schedule.first_gap, any_plan=True)
+        found = first.refine(seed, follower.tracker.track(seed) if path is None else path, schedule)
+        if found and not (any_plan and found.optimum.feasible):
+            found = Retimer(first, objective, found, 3 * refiner.effort + style.effort, any_plan).run()
+        if found and is_crowd and found.optimum.feasible:
+            found = follower.together(found, replace(tuning.crowding, hardening=style.hardening))
+            if found and not (any_plan and found.optimum.feasible):
+                found = follower.settled(found)
+            if found and (not found.optimum.feasible or (objective.is_timed and not any_plan)):
+                found = Retimer(
+                    follower, objective, found, 1.5 * refiner.effort + style.effort, any_plan
+                ).run()
+        elif is_crowd:
+            found = None
+        return Outcome(refiner.effort, found and found.optimum, seed=seed)
+
     def settle(self, optimum: Optimum, rigour: Rigour, schedule: Schedule) -> Outcome:
         """Refine an optimum further, or with more rigour."""
         refiner = self.refiner.restarted()
@@ -101,7 +149,7 @@ class Pool:
         """The outcomes in order. Short jobs are not worth a thread, since their Python parts take turns."""
         run = self._run
         count = min(run.options.threads, len(jobs)) if threaded and not run.instance.plant else 1
-        if count == 1:
+        if count <= 1:
             yield from (job(self.lead) for job in jobs if not run.over)
             return
         self._workers += [Worker(run, self._tuning) for _ in range(count - len(self._workers))]

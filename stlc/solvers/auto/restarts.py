@@ -35,14 +35,14 @@ class Restarts:
         attempt = Attempt(
             worker.guides[rng.integers(len(worker.guides))],
             self.key(),
-            knots=int(self._between(4, 64, lean=1.5)),
-            generations=int(self._between(8, 64)),
-            spread=self._between(1.3, 0.3, lean=2),
+            knots=int(log_uniform(rng, 4, 64, lean=1.5)),
+            generations=int(log_uniform(rng, 8, 64)),
+            spread=log_uniform(rng, 1.3, 0.3, lean=2),
             between=rigour.between and rng.random() < 0.5,
         )
         evidence = 1.0
         if best and best.finite and rng.random() < (0.25 if solved else 0.4):
-            knots, spread = int(attempt.knots * self._between(1, 3)), self._between(0.02, 0.7)
+            knots, spread = int(attempt.knots * log_uniform(rng, 1, 3)), log_uniform(rng, 0.02, 0.7)
             attempt = replace(
                 attempt, around=self._run.instance.path_of(best.trace), knots=knots, spread=spread
             )
@@ -53,18 +53,19 @@ class Restarts:
             attempt = replace(attempt, spread=0.03, generations=1)
         if best and solved:
             size = max(abs(best.objective), 1e-3 * self._run.instance.scales.cost)
-            attempt = replace(attempt, cost_weight=self._between(0.03, 1) / size)
+            attempt = replace(attempt, cost_weight=log_uniform(rng, 0.03, 1) / size)
         if rng.random() < 0.5:
             kinds = worker.searcher.scoring.kinds
             emphasis = [
-                self._between(1 / 8, 8) * (4 if kind in ("limit", "whole plan") else 1) for kind in kinds
+                log_uniform(rng, 1 / 8, 8) * (4 if kind in ("limit", "whole plan") else 1) for kind in kinds
             ]
             attempt = replace(attempt, emphasis=np.array(emphasis))
-        schedule = replace(worker.tuning.fresh, penalty=self._between(1e2, 3e4), hold=rng.random() < 0.5)
+        schedule = replace(worker.tuning.fresh, penalty=log_uniform(rng, 1e2, 3e4), hold=rng.random() < 0.5)
         return partial(
             Worker.search_and_refine, attempt=attempt, rigour=rigour, schedule=schedule, evidence=evidence
         )
 
-    def _between(self, low: float, high: float, lean: float = 1.0) -> float:
-        """Even in the logarithm, or with a `lean` above 1, nearer to `low`."""
-        return low * (high / low) ** self.rng.random() ** lean
+
+def log_uniform(rng: np.random.Generator, low: float, high: float, lean: float = 1.0) -> float:
+    """Even in the logarithm, or with a `lean` above 1, nearer to `low`."""
+    return low * (high / low) ** rng.random() ** lean

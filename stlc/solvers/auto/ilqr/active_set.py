@@ -43,7 +43,7 @@ class Overrides:
 
     faces_of: np.ndarray | None = None  # a path: each sample is held to the face that is best on it
     ban: Ban | None = None  # a face that is then passed over
-    dropped: int | None = None  # a clause to leave out
+    dropped: np.ndarray | None = None  # a mask of the clauses to leave out
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,22 +133,23 @@ class Lister:
         choice: Choice,
         rigour: Rigour,
         overrides: Overrides,
+        steps: tuple[int, int],
         columns: np.ndarray | None = None,
     ) -> ActiveSet:
-        """With `columns`, a mask, only what reads those is listed."""
+        """Those that the inputs of a range of steps can change. With `columns`, a mask, only what reads those."""
         points, stretches = [self._fixed_points, self._witness_points(choice)], []
         if rigour.between:
             stretches = [self._fixed_stretches, self._witness_stretches(choice)]
         skin = None
-        if self.culls:
+        if self.culls and (overrides.dropped is None or not overrides.dropped[self._culled].all()):
             skin, near_points, near_stretches = self._near(path, columns)
             points.append(near_points)
             stretches += [near_stretches] * rigour.between
         clauses, samples = np.concatenate(points, axis=1)
-        if self._instance.start or samples.min(initial=1) == 0:
-            start = self._instance.start
-            free = (samples > start) | ((samples == start) & self.roles.is_steered[clauses])
-            clauses, samples = clauses[free], samples[free]
+        first, last = steps
+        is_steered = self.roles.is_steered[clauses]
+        free = (samples + is_steered > first) & (samples + (is_steered & (last < self._steps)) <= last)
+        clauses, samples = clauses[free], samples[free]
         nodes = self._mesh.first[samples]
         keys, shares = (
             (nodes * KINDS + AT_SAMPLE) * self._model.clauses.count + clauses,
@@ -159,7 +160,7 @@ class Lister:
             keys, shares = np.concatenate([keys, more_keys]), np.concatenate([shares, more_shares])
         keys, order = np.unique(keys, return_index=True)
         if overrides.dropped is not None:
-            kept = keys % self._model.clauses.count != overrides.dropped
+            kept = ~overrides.dropped[keys % self._model.clauses.count]
             keys, order = keys[kept], order[kept]
         return self._active_set(keys, shares[order], path, choice, rigour, skin, overrides, columns)
 
@@ -320,8 +321,7 @@ class Lister:
     @cached_property
     def _hierarchy(self) -> Hierarchy:
         crowds = [clauses[self._culled[clauses]] for clauses in self.roles.invariants]
-        width = len(self._model.system.leaves)
-        return Hierarchy(self._model.clauses, self._instance.scalars, crowds, width)
+        return Hierarchy(self._model.clauses, self._instance.trace_view, crowds)
 
     def _near(
         self, path: np.ndarray, columns: np.ndarray | None
@@ -341,8 +341,7 @@ class Lister:
         allowed = tuning.obstacles_in_sight * self._steps * (agents if columns is None else 1)
         share = tuning.skin
         while True:
-            # The bounds know nothing of margins, so those widen the search.
-            search = Search(0, 1 << 60, False, (share * sizes + self._margin_reach)[:width])
+            search = Search(0, 1 << 60, False, share * sizes[:width], margins=True)
             points, stretches = [], []
             for nodes, window in zip(hierarchy.roots, self._windows):
                 nodes = nodes if wanted is None else nodes[wanted[hierarchy.first_clauses(nodes)]]
@@ -356,15 +355,7 @@ class Lister:
                 inside = (steps + 1 > window[0] - 1e-6) & (steps + 1 < window[1] + 1e-6)
                 points.append(np.array([clauses[inside], steps[inside] + 1]))
                 stretches.append(self._within(clauses, steps, window))
-                self.effort += 4e-5 + (len(roots) * 10 + len(clauses) * 8) * 6e-8
+                self.effort += 4e-5 + cells.bounds * 6e-8
             if sum(each.shape[1] for each in points) <= allowed or share < tuning.skin / 20:
                 return share * sizes, np.concatenate(points, axis=1), _Stretches.joined(stretches)
             share /= 2
-
-    @cached_property
-    def _margin_reach(self) -> np.ndarray:
-        """By column: about how far a state must move to use up the largest margin."""
-        instance, table = self._instance, self._model.clauses
-        margin = max((task.margin for task in instance.problem.tasks), default=0)
-        weights = instance.scales.weights[np.repeat(self._culled, table.face_counts)]
-        return 1.5 * max(margin, 0) * weights.max() * instance.scales.sizes * self.roles.obstacle_columns

@@ -37,6 +37,7 @@ class Subproblem:
     steps: tuple[int, int]
     anchor: "Anchor | None" = None
     cost_weight: float = 1.0
+    conjugations: int = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,6 +173,22 @@ class Descent:
             direction = np.zeros(direction.shape)
         return self._forward_pass(problem, point, REJOINING_STEP * direction)
 
+    def least_squares(self, path: np.ndarray, anchor: Anchor, steps: tuple[int, int]) -> np.ndarray:
+        newton, stepper = self.newton, self._integrator.stepper
+        newton.linearise(path, steps, self._is_linear)
+        newton.expand(self._model.clauses.items(np.zeros(0, np.int64), 0), np.zeros((3, 0)))
+        newton.into.gradients[:] = anchor.weights * (path[self._samples] - anchor.targets)
+        lqr.add_to_diagonal(stepper, newton.model, anchor.weights)
+        direction, _ = newton.direction(1e-300 + 0 * self._inverse_squares, steps, 0.0, 0)
+        reference = path.copy()
+        reference[self._samples] += direction
+        path = reference.copy()
+        self._integrator.roll(path, *steps, feedback=Feedback(reference, newton.model.gains))
+        self.effort += 1e-4 + (steps[1] - steps[0]) * len(newton.blocks) * (
+            self._factorise_effort + 2 * self._roll_effort
+        )
+        return path
+
     def _direction(self, problem: Subproblem, point: Point) -> tuple[np.ndarray, float]:
         newton, tuning, weights = self.newton, self._tuning, point.weights
         length = problem.steps[1] - problem.steps[0]
@@ -192,7 +209,7 @@ class Descent:
         for _ in range(DAMPING_ATTEMPTS):
             damping = self.damping * self._inverse_squares
             direction, expected = newton.direction(
-                damping, problem.steps, tuning.cg_tolerance, tuning.cg_iterations
+                damping, problem.steps, tuning.cg_tolerance, problem.conjugations
             )
             self.effort += length * len(newton.blocks) * self._factorise_effort
             if expected < np.inf:

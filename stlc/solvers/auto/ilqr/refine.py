@@ -68,6 +68,8 @@ class Start:
     blocks: np.ndarray | None = None  # move only these
     anchor: Anchor | None = None  # a further cost
     cost_weight: float = 1.0  # of the mission's own
+    eased: np.ndarray | None = None  # a mask of clauses whose penalties start soft, as the schedule says
+    steps: tuple[int, int] | None = None  # move only the inputs of these steps
 
 
 class Refiner:
@@ -112,6 +114,13 @@ class Refiner:
         self.descent.newton.restrict(start.blocks)
         return _Rounds(self, start, schedule).run()
 
+    def track_freely(self, path: np.ndarray, anchor: Anchor) -> np.ndarray:
+        """The path that minimises an anchor's cost alone, with no constraints. On linear dynamics that is one step."""
+        path = path.copy()
+        self.integrator.roll(path, self.instance.start)
+        self.descent.newton.restrict(None)
+        return self.descent.least_squares(path, anchor, (self.instance.start, self.instance.problem.steps))
+
     def soften(self, gap: float) -> None:
         """Corners are rounded less as the duality gap shrinks."""
         self._scalars[self._softness] = max(gap, 1e-5), max(gap * 0.02, 1e-7)
@@ -131,13 +140,15 @@ class _Rounds:
         self.descent, self.instance = refiner.descent, refiner.instance
         self.gap, self.size = schedule.first_gap, 1.0
         self.overrides = start.overrides
+        self.ease = 1.0 if start.eased is None else schedule.ease
+        self.steps = start.steps or (self.instance.start, self.instance.problem.steps)
         self.columns = None if start.blocks is None else self.descent.newton.into.owners[:, 0] >= 0
 
     def run(self) -> Optimum | None:
         schedule, start = self.schedule, self.start
         self._begin()
         best: Optimum | None = None
-        best_cost = earlier_cost = np.inf
+        best_cost = earlier_cost = earlier_total = np.inf
         stalls = 0
         violation = float(self._violations().max(initial=0))
         for turn in range(schedule.rounds):
@@ -152,7 +163,7 @@ class _Rounds:
             violation = self._update_duals(outcome, multipliers)
             self._resize(cost)
             holding = schedule.hold and violation > FEASIBLE and not (stalls > 1 and start.near is None)
-            violation = self._relist(choose=not holding)
+            violation = self._relist(choose=not holding and start.steps is None)
 
             feasible = violation <= FEASIBLE
             if not best or best.violation > max(violation, FEASIBLE) or (feasible and cost < best_cost):
@@ -163,8 +174,15 @@ class _Rounds:
             settled = self.gap <= schedule.last_gap and (
                 earlier_cost - cost < self.gap * self.size or schedule.any_plan
             )
-            stalled = violation > max(0.7 * earlier_violation, NEARLY_FEASIBLE)
-            stalls = stalls + 1 if stalled and (bound > cost + 2 * self.size or turn > 8) else 0
+            total = float(np.maximum(self._violations(), 0).sum())
+            stalled = (
+                violation > max(0.7 * earlier_violation, NEARLY_FEASIBLE) and total > 0.8 * earlier_total
+            )
+            earlier_total = total
+            self.ease = min(self.ease * schedule.hardening, 1.0)
+            stalls = (
+                stalls + 1 if stalled and self.ease == 1 and (bound > cost + 2 * self.size or turn > 8) else 0
+            )
             if (feasible and settled) or stalls > self.refiner.tuning.stalls or self.refiner.stopped():
                 break
             earlier_cost = cost if violation < NEARLY_FEASIBLE else np.inf
@@ -188,10 +206,14 @@ class _Rounds:
         self._soften()
         if not start.detached:
             path = self._rolled(path)
-        active = refiner.lister.constraints(path, start.choice, start.rigour, self.overrides, self.columns)
+        active = refiner.lister.constraints(
+            path, start.choice, start.rigour, self.overrides, self.steps, self.columns
+        )
         duals = Duals(np.zeros(len(active.keys)), np.ones(len(active.keys)))
-        steps = self.instance.start, self.instance.problem.steps
-        self.problem = Subproblem(active, duals, 1.0, 0.0, steps, start.anchor, start.cost_weight)
+        steps = self.steps
+        self.problem = Subproblem(
+            active, duals, 1.0, 0.0, steps, start.anchor, start.cost_weight, self.schedule.conjugations
+        )
         self.point = self.descent.evaluate(self.problem, path)
         self.size = refiner.size_of(self._objective())
         duals.penalties[:] = self.schedule.penalty * self.size
@@ -220,6 +242,10 @@ class _Rounds:
 
     def _reweigh(self) -> None:
         """The barrier then raises the cost by at most the gap. Aiming a little inside, a round ends feasible."""
+        if self.ease < 1:
+            assert self.start.eased is not None
+            eased = self.start.eased[self.problem.active.clauses]
+            self.problem.duals.penalties[eased] = self.ease * self.schedule.penalty * self.size
         barrier = self.gap * self.size / max(len(self.problem.active.keys), 1)
         self.problem = replace(self.problem, barrier=barrier, back_off=0.02 * self.gap)
         self.point = self.descent.weigh(self.problem, self.point.path, self.point.items, self.point.crossings)
@@ -291,7 +317,9 @@ class _Rounds:
             choose and old.holds_faces
         )
         if not same or refiner.lister.culls or self.start.rigour.between:
-            active = refiner.lister.constraints(path, choice, self.start.rigour, self.overrides, self.columns)
+            active = refiner.lister.constraints(
+                path, choice, self.start.rigour, self.overrides, self.steps, self.columns
+            )
             count, before = len(active.keys), self.problem.duals
             duals = Duals(np.zeros(count), np.full(count, self.schedule.penalty * self.size))
             missed = np.full(count, np.inf)

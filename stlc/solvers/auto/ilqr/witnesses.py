@@ -159,6 +159,11 @@ class Selector:
         self._unsteered = ~instance.model.clauses.reading(inputs)[trees.read]
         self.effort = 0.0
 
+    @property
+    def nothing(self) -> Choice:
+        """No witnesses, which leaves only the invariants."""
+        return Choice(np.zeros((len(self.trees.leaves), self.trees.grid.size), bool), ())
+
     def _points(self) -> Items:
         """Each clause that is read, at each sample. With several stretches to a step, also at their ends."""
         instance, trees = self._instance, self.trees
@@ -194,7 +199,7 @@ class Selector:
         self._required[trees.fixed] = True
         for node, sample in zip(trees.arrival_nodes, arrivals):
             self._required[node, sample * stride] = True
-        needed = np.zeros((len(trees.leaves), trees.grid.size), bool)
+        needed = self.nothing.needed
         witness_search.select(self._nodes, trees.links, self._required, needed, stride)
         return Choice(needed, arrivals)
 

@@ -1,0 +1,134 @@
+"""Refinement along a route: it starts with the route's witnesses, and never steps through a wall."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stlc.solvers.auto.following.tracking import Tracker
+from stlc.solvers.auto.ilqr.active_set import Overrides, Rigour
+from stlc.solvers.auto.ilqr.refine import Optimum, Refiner, Start
+from stlc.solvers.auto.options import Schedule
+from stlc.solvers.auto.routing.bodies import find_bodies
+from stlc.solvers.auto.routing.route import START, Seed
+
+
+@dataclass(frozen=True, eq=False)
+class Followed:
+    optimum: Optimum
+    seed: Seed  # with the times at which the optimum makes its stops
+    prices: np.ndarray  # by stop: what the cost would fall by for each step more on the leg to it
+
+    @property
+    def durations(self) -> np.ndarray:
+        """Of the legs."""
+        return self.seed.times - self.seed.route.departures(self.seed.times)
+
+
+class Follower:
+    """If `alone`, the clauses that set one body against another are left out."""
+
+    def __init__(self, refiner: Refiner, rigour: Rigour, slack: float, alone: bool = False) -> None:
+        self.refiner, self._instance, self._model = refiner, refiner.instance, refiner.instance.model
+        self.tracker, self.bodies = Tracker(refiner, slack), self._model.derived(find_bodies)
+        self._rigour = replace(rigour, between=self._instance.between_samples)
+        self._dropped = self.bodies.is_mutual if alone else None
+        self._samples = self._instance.mesh.first
+        # Where only time costs, effort stands in, so that the path is smooth and shows its slack.
+        is_idle = self._model.requirements.arrivals and not self._model.requirements.running
+        self._stand_in = self.tracker.effort() if is_idle else None
+
+    def refine(self, seed: Seed, path: np.ndarray, schedule: Schedule) -> Followed | None:
+        """From a path that tracks the seed."""
+        ideal = self._on_track(seed, path)
+        choice, overrides = (
+            self.refiner.choose(ideal, self._arrivals(seed)),
+            Overrides(ideal, None, self._dropped),
+        )
+        return self._run(seed, Start(path, choice, self._rigour, overrides, anchor=self._stand_in), schedule)
+
+    def together(self, alone: Followed, schedule: Schedule) -> Followed | None:
+        """Bring in the clauses between bodies, soft at first, so that a crowd sorts itself out."""
+        optimum = alone.optimum
+        start = Start(optimum.path, optimum.active.choice, self._rigour, near=optimum, anchor=self._stand_in)
+        return self._run(alone.seed, replace(start, eased=self.bodies.is_mutual), schedule)
+
+    def settled(self, found: Followed) -> Followed | None:
+        """Refined further, from where it is."""
+        optimum = found.optimum
+        start = Start(optimum.path, optimum.active.choice, self._rigour, near=optimum, anchor=self._stand_in)
+        return self._run(found.seed, start, self.refiner.tuning.settling)
+
+    def at_times(self, found: Followed, times: np.ndarray) -> Followed | None:
+        """The same path with its stops at other times, refined again."""
+        seed, route, old_path = found.seed, found.seed.route, found.optimum.path
+        path, tracks, now = old_path.copy(), {}, self._instance.mesh.times / self._instance.problem.dt
+        for body in seed.tracks:
+            old, new = (self._clock(found.seed, each, body) for each in (seed.times, times))
+            then = np.where(now > route.start, np.interp(now, new + 1e-6 * np.arange(len(new)), old), now)
+            for column in self.bodies[body].agent:
+                path[:, column] = np.interp(then, now, old_path[:, column])
+            tracks[body] = self.positions(path, body)
+        moved = replace(seed, times=times, tracks=tracks)
+        return self.refine(moved, self.tracker.track(moved, path), self.refiner.tuning.retiming)
+
+    def positions(self, path: np.ndarray, body: int) -> np.ndarray:
+        return path[np.ix_(self._samples, self.bodies[body].columns)]
+
+    @staticmethod
+    def _clock(seed: Seed, times: np.ndarray, body: int) -> np.ndarray:
+        """The start, each of a body's arrivals and departures, and a time long after."""
+        route, own = seed.route, seed.route.stops_of(body)
+        events = np.column_stack([times[own], times[own] + route.dwells[own]]).ravel()
+        return np.maximum.accumulate([route.start, *events, events.max(initial=0) + route.horizon])
+
+    def _run(self, seed: Seed, start: Start, schedule: Schedule) -> Followed | None:
+        optimum = self.refiner.refine(start, schedule)
+        if optimum is None:
+            return None
+        seed = replace(seed, times=self._times_of(seed, optimum))
+        return Followed(optimum, seed, self._prices(seed, optimum))
+
+    def _on_track(self, seed: Seed, path: np.ndarray) -> np.ndarray:
+        """A path with the bodies' positions taken from a seed."""
+        path, now = path.copy(), self._samples[self._instance.start]
+        times = self._instance.mesh.times[now:] / self._instance.problem.dt
+        for body, track in seed.tracks.items():
+            for column, values in zip(self.bodies[body].columns, track.T):
+                path[now:, column] = np.interp(times, np.arange(len(track)), values)
+        return path
+
+    def _arrivals(self, seed: Seed) -> tuple[int, ...] | None:
+        """The time of the last stop that holds up each `time_to`, if all have one."""
+        times: list[list[int]] = [[] for _ in self._model.requirements.arrivals]
+        for stop, time in zip(seed.route.stops, seed.times.tolist()):
+            for arrival in stop.visit.arrivals:
+                times[arrival].append(time)
+        return tuple(map(max, times)) if all(times) else None
+
+    def _times_of(self, seed: Seed, optimum: Optimum) -> np.ndarray:
+        """For each stop, the start of the nearest stretch in which its region is a witness."""
+        trees, route, times = self.refiner.selector.trees, seed.route, seed.times.copy()
+        rows = {int(number): row for row, number in enumerate(trees.leaves)}
+        for index, (stop, before) in enumerate(zip(route.stops, route.previous)):
+            row = rows.get(stop.option.clauses[0])
+            if row is None or stop.visit.arrivals or stop.option.dwell == np.inf:
+                continue
+            needed = optimum.active.choice.needed[row, :: trees.stride]
+            firsts = np.flatnonzero(needed & ~np.r_[False, needed[:-1]])
+            if len(firsts):
+                nearest = firsts[np.abs(firsts - times[index]).argmin()]
+                times[index] = max(nearest, route.start if before == START else times[before])
+        return times
+
+    def _prices(self, seed: Seed, optimum: Optimum) -> np.ndarray:
+        """The costates times the states' progress: the part of the Hamiltonian that a slower clock would save."""
+        states, route = slice(self._model.state_count), seed.route
+        costates = self.refiner.descent.newton.model.costates[1:, states]
+        savings = np.zeros(optimum.path[self._samples].shape)
+        savings[1:, states] = (-costates * np.diff(optimum.path[self._samples, states], axis=0)).cumsum(
+            axis=0
+        )
+        sums = np.array([savings[:, list(body.agent)].sum(axis=1) for body in self.bodies])
+        leaves, arrives = route.departures(seed.times), seed.times
+        totals = sums[route.bodies, arrives] - sums[route.bodies, leaves]
+        return np.nan_to_num(totals / np.maximum(arrives - leaves, 1))

@@ -1,0 +1,182 @@
+"""Moves on the times of a route's stops. Each stretches the path in time, and refines it again.
+
+mend        more time for the legs on which constraints are broken
+share out   time goes to the legs where the costates say that it saves most
+cut slack   each leg gets what its path needs at full speed
+rescale     the whole route is quicker, or slower
+cut legs    each body that holds up an arrival takes a step off one leg
+"""
+
+import numpy as np
+
+from stlc.solvers.auto.following.follower import Followed, Follower
+from stlc.solvers.auto.routing.objective import Objective
+
+MENDING = (0.03, 0.1, 0.2, 0.4)  # the shares by which a leg grows, try after try
+FIRST_RESCALING = 0.1
+SHARING_GAIN = 1e-3  # of the cost: a smaller gain ends the sharing out
+
+
+class Retimer:
+    """`found` is the best so far."""
+
+    def __init__(
+        self, follower: Follower, objective: Objective, found: Followed, until: float, any_plan: bool
+    ) -> None:
+        self._any_plan = any_plan
+        self.found, self._follower, self._objective, self._until = found, follower, objective, until
+        self._route, self._tried = found.seed.route, {found.seed.times.tobytes()}
+        self._is_exact = all(follower.bodies[body].is_direct for body in found.seed.tracks)
+        self._exponent = 0.5 if self._is_exact else 0.25  # an energy goes with duration⁻¹, or with duration⁻³
+        self._holds_up = np.array([bool(stop.visit.arrivals) for stop in self._route.stops])
+        self._is_timed = objective.is_timed and bool(self._holds_up.any())
+
+    def run(self) -> Followed:
+        self.found = self._mended(self.found, MENDING)
+        if self._any_plan or not self.found.optimum.feasible:
+            return self.found
+        if not self._is_timed:
+            self._share_out()
+            return self.found
+        if self._is_exact:
+            self._cut_slack()
+        if self._objective.has_running_cost or not self._is_exact:
+            self._rescale()
+        self._cut_legs()
+        return self.found
+
+    @property
+    def _is_spent(self) -> bool:
+        refiner = self._follower.refiner
+        return refiner.effort > self._until or refiner.stopped()
+
+    def _at(self, found: Followed, times: np.ndarray | None) -> Followed | None:
+        """None for times that were tried before."""
+        if times is None or times.tobytes() in self._tried or self._is_spent:
+            return None
+        self._tried.add(times.tobytes())
+        return self._follower.at_times(found, times)
+
+    def _accept(self, tried: Followed | None, gain: float = 0.0) -> bool:
+        if tried and tried.optimum.beats(self.found.optimum, gain):
+            self.found = tried
+            return True
+        return False
+
+    def _with_durations(self, durations: np.ndarray) -> np.ndarray:
+        """The times at which the legs take about so long."""
+        route = self._route
+        whole = np.diff(np.round(durations.cumsum()), prepend=0)
+        times = route.hurried(whole) if self._is_timed else None
+        return route.paced(durations + 0.01, 0 * durations) if times is None else times
+
+    def _mended(self, found: Followed, shares: tuple[float, ...]) -> Followed:
+        best = found
+        for share in shares:
+            if found.optimum.feasible:
+                break
+            blame, durations = self._blame(found), found.durations
+            more = np.ceil(share * durations + 1e-9) * (blame > 0.02 * blame.max())
+            found = self._at(found, self._with_durations(durations + more)) or found
+            best = found if found.optimum.beats(best.optimum) else best
+        return best
+
+    def _blame(self, found: Followed) -> np.ndarray:
+        """For each leg, the sum of its body's violations on it. What follows the last stop counts for that."""
+        active, bodies = found.optimum.active, self._follower.bodies
+        violations = np.where(active.is_equality, 0, -np.minimum(np.nan_to_num(found.optimum.point.rooms), 0))
+        broken, blame = np.flatnonzero(violations), np.zeros(len(self._route.stops))
+        for body in found.seed.tracks:
+            own = np.array(self._route.stops_of(body))
+            mine = broken[bodies.concerns[body, active.clauses[broken]]]
+            if len(own):
+                ends = found.seed.times[own] + self._route.dwells[own]
+                legs = np.minimum(np.searchsorted(ends, active.samples[mine]), len(own) - 1)
+                np.add.at(blame, own[legs], violations[mine])
+        return blame
+
+    def _needed(self, found: Followed) -> np.ndarray:
+        """The steps that each leg's path would take at full speed."""
+        route, times = self._route, found.seed.times
+        needed = np.zeros(len(times))
+        for body in found.seed.tracks:
+            moves = np.diff(self._follower.positions(found.optimum.path, body), axis=0)
+            along, own = np.r_[0, route.speeds[body].steps(moves).cumsum()], route.stops_of(body)
+            needed[own] = along[times[own]] - along[route.departures(times)[own]]
+        return needed
+
+    def _efforts(self, exponent: float) -> np.ndarray:
+        """Durations at which a body's legs would have equal prices."""
+        durations, prices, bodies = self.found.durations, self.found.prices, self._route.bodies
+        typical = np.bincount(bodies, np.abs(prices) * durations) / np.maximum(
+            np.bincount(bodies, durations), 1
+        )
+        return np.maximum(durations, 0.3) * np.clip(prices / (typical[bodies] + 1e-300), 0.05, 20) ** exponent
+
+    def _share_out(self) -> None:
+        for exponent in (self._exponent, self._exponent / 2):
+            while True:
+                times = self._route.paced(self._efforts(exponent), self._needed(self.found))
+                if not self._accept(self._at(self.found, times), SHARING_GAIN):
+                    break
+
+    def _cut_slack(self) -> None:
+        """A leg's path gets shorter under pressure, so it is first given a little less than it needs."""
+        for allowance in (0.3, 0.0):
+            while True:
+                durations = np.minimum(np.ceil(self._needed(self.found) - allowance), self.found.durations)
+                tried = self._at(self.found, self._route.hurried(np.maximum(durations, 0)))
+                if not self._accept(tried and self._mended(tried, (0.0, 0.0))):
+                    break
+
+    def _rescale(self) -> None:
+        """Pattern search on the time of the whole route."""
+        share, ways = FIRST_RESCALING, (-1, 1) if self._objective.has_running_cost else (-1,)
+        while share * (self.found.seed.times.max() - self._route.start) > 0.5 and not self._is_spent:
+            if not any(self._accept(self._rescaled(way * share)) for way in ways):
+                share /= 2
+
+    def _rescaled(self, share: float) -> Followed | None:
+        bodies, efforts = self._route.bodies, self._efforts(self._exponent)
+        totals = np.bincount(bodies, self.found.durations)
+        wanted = totals * (1 + share)
+        if share < 0 and len(self._objective.arrivals) == 1:  # only the slowest bodies need hurry
+            wanted = np.minimum(totals, wanted.max())
+        durations = efforts * (wanted / (np.bincount(bodies, efforts) + 1e-300))[bodies]
+        return self._at(self.found, self._with_durations(durations))
+
+    def _cut_legs(self) -> None:
+        """All the bodies try at once. One that is to blame for a failure goes on to its next leg."""
+        is_makespan, bodies = len(self._objective.arrivals) == 1, self._route.bodies
+        queues = self._legs_by_slack()
+        while not self._is_spent:
+            times = np.where(self._holds_up, self.found.seed.times, -1)
+            late = set(bodies[times == times.max() if is_makespan else self._holds_up].tolist())
+            trying = [body for body in sorted(late) if queues[body]]
+            if not trying or (is_makespan and len(trying) < len(late)):
+                return
+            durations = self.found.durations
+            durations[[queues[body][0] for body in trying]] -= 1
+            tried = self._at(self.found, self._route.hurried(np.maximum(durations, 0)))
+            if self._accept(tried):
+                queues = self._legs_by_slack() if len(trying) < len(late) else queues
+                continue
+            blame = np.bincount(bodies, self._blame(tried) if tried else None)[trying]
+            guilty = blame >= 0.5 * blame.max()
+            if len(trying) <= 4 and not is_makespan:  # of two that collide, one may do
+                guilty = np.arange(len(trying)) == blame.argmax()
+            for body in np.compress(guilty, trying):
+                queues[body].pop(0)
+
+    def _legs_by_slack(self) -> dict[int, list[int]]:
+        """For each body, the legs before its last arrival that might give a step, likeliest first."""
+        route, durations = self._route, self.found.durations
+        slack = durations - self._needed(self.found)
+        order = np.argsort(-slack if self._is_exact else self.found.prices, kind="stable").tolist()
+        queues = {}
+        for body in self.found.seed.tracks:
+            last = max((index for index in route.stops_of(body) if self._holds_up[index]), default=-1)
+            queues[body] = [
+                leg for leg in order if route.bodies[leg] == body and leg <= last and durations[leg]
+            ]
+        return queues

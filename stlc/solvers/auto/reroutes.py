@@ -1,0 +1,151 @@
+"""Starts from the discrete planner. Each route differs from the last, and a failure shapes the next."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from stlc.planning.run import Run
+from stlc.solvers.auto.ilqr.active_set import Rigour
+from stlc.solvers.auto.ilqr.refine import Optimum
+from stlc.solvers.auto.options import Tuning
+from stlc.solvers.auto.pool import Job, Outcome, Style, Worker
+from stlc.solvers.auto.restarts import log_uniform
+from stlc.solvers.auto.routing.bodies import NOBODY, find_bodies
+from stlc.solvers.auto.routing.chart import Terrain
+from stlc.solvers.auto.routing.planner import Planner, Request
+from stlc.solvers.auto.routing.route import Seed
+from stlc.solvers.auto.routing.tour import Variation
+
+FIRST_EFFORT = 0.01  # on the tour for a first plan
+HOPELESS = 3  # requests that gave no seed at all, after which the planner is left alone
+LONGER_DIRECT, LONGER = 1.04, 1.3  # how much longer than the shortest a route may be and still be followed
+
+
+class Reroutes:
+    def __init__(self, run: Run, tuning: Tuning) -> None:
+        self._run, self._tuning = run, tuning
+        self._rng = np.random.default_rng([run.options.seed, 1])
+        self._bodies = run.instance.model.derived(find_bodies)
+        self._is_direct = all(body.is_direct for body in self._bodies)
+        self._avoided: list[np.ndarray] = []
+        self._followed: dict[object, int] = {}  # how often, by signature
+        self._shortest = np.inf  # of the routes that led to a plan
+        self._requests = self._seeds = 0
+        self._charged = 0.0
+
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(self._run.instance, self._tuning, lambda: self._run.over)
+
+    @cached_property
+    def visits(self) -> int:
+        """In one reading of the mission."""
+        if not (len(self._bodies) and self._run.instance.model.requirements.is_smooth):
+            return 0
+        return len(self.planner.agenda(self._rng).visits)
+
+    @property
+    def applies(self) -> bool:
+        return self.visits > 0 and (self._seeds > 0 or self._requests < HOPELESS)
+
+    @property
+    def has_choices(self) -> bool:
+        """Whether there is more to the route than sampling and moves soon cover."""
+        walls = max((len(body.walls) for body in self._bodies), default=0)
+        return self.applies and (self.visits > 2 or walls > self._tuning.few_obstacles)
+
+    def spent(self) -> float:
+        """The planner's effort since this was last asked."""
+        before, self._charged = self._charged, self.planner.space.effort
+        return self._charged - before
+
+    def opening(self, attempt: int) -> tuple[Seed | None, Style]:
+        """First the plain shortest route, and then more careful ones."""
+        care = 0 if self._is_direct else attempt
+        terrain = Terrain(wariness=2.0 * care, avoided=tuple(self._avoided))
+        coordinated = self._is_direct != (attempt % 2 == 1)
+        effort = FIRST_EFFORT * 10**attempt
+        request = Request(self._key(), effort, terrain=terrain, pace=0.8**care, coordinated=coordinated)
+        return self._seed(request), Style(slack=0.5**attempt, hardening=3.0)
+
+    def draw(self, rigour: Rigour, effort: float) -> Job | None:
+        """None for a route that is not worth following: one that is long, or was followed before."""
+        rng, is_first = self._rng, not self._followed
+        if len(self._followed) in (1, 3) or (self._shortest == np.inf and not is_first):
+            self.planner.atlas.sharpen()
+        request = Request(self._key(), effort, coordinated=self._is_direct)
+        style = Style(effort=4 * effort)
+        if not is_first:
+            request = self._varied(request)
+            style = replace(style, slack=log_uniform(rng, 0.2, 5), hardening=log_uniform(rng, 1.4, 1.8))
+        seed = self._seed(request)
+        if seed is None or not self._is_worthwhile(seed):
+            return None
+        return partial(Worker.follow, seed=seed, style=style, rigour=rigour)
+
+    def _varied(self, request: Request) -> Request:
+        rng, is_rough = self._rng, self._rng.random() < 0.5
+        variation = Variation(noise=log_uniform(rng, 0.01, 0.3) * (rng.random() < 0.5))
+        terrain = Terrain(roughness=log_uniform(rng, 0.05, 0.6) * is_rough, key=self._key())
+        if self._shortest == np.inf:
+            terrain = replace(terrain, avoided=tuple(each for each in self._avoided if rng.random() < 0.7))
+        pace, coordinated = 1.0, rng.random() < (0.7 if self._is_direct else 0.3)
+        if not self._is_direct:
+            variation = replace(variation, turning=rng.uniform(0, 1))
+            terrain = replace(terrain, wariness=log_uniform(rng, 0.3, 5) * (rng.random() < 0.3))
+            pace = rng.uniform(0.6, 1)
+        return Request(request.key, request.effort, variation, terrain, pace, coordinated)
+
+    def _key(self) -> int:
+        return int(self._rng.integers(2**52))
+
+    def _seed(self, request: Request) -> Seed | None:
+        seed = self.planner.seed(request)
+        if seed is None and request.coordinated and self.planner.separation:
+            seed = self.planner.seed(replace(request, coordinated=False))
+        self._requests += 1
+        self._seeds += seed is not None
+        return seed
+
+    def _length(self, seed: Seed) -> float:
+        """A rough measure of its cost."""
+        lengths, objective = np.bincount(seed.route.bodies, seed.route.lengths), self.planner.objective
+        if objective.is_timed and len(objective.arrivals) == 1:
+            return float(lengths.max())
+        return float(np.linalg.norm(lengths, objective.power))
+
+    def _is_worthwhile(self, seed: Seed) -> bool:
+        route = seed.route
+        turns = tuple(
+            np.round(
+                stop.corners.mean(axis=0) / route.speeds[stop.option.body].reach / max(length / 8, 1)
+            ).tobytes()
+            for stop, length in zip(route.stops, route.lengths)
+        )
+        signature = (
+            tuple(stop.option for stop in route.stops),
+            turns,
+            seed.is_coordinated and seed.times.tobytes(),
+        )
+        is_crowd = bool(self._bodies.pairs) and not seed.is_coordinated
+        count = self._followed[signature] = self._followed.get(signature, 0) + 1
+        if self._shortest == np.inf:
+            return True
+        longest = self._shortest * (LONGER_DIRECT if self._is_direct and not self._bodies.pairs else LONGER)
+        return self._length(seed) <= longest and (count <= (1 if self._is_direct else 3) or is_crowd)
+
+    def learn(self, outcome: Outcome) -> None:
+        if outcome.seed and outcome.optimum and outcome.optimum.feasible:
+            self._shortest = min(self._shortest, self._length(outcome.seed))
+        elif outcome.optimum:
+            self._avoid_worst_wall(outcome.optimum)
+
+    def _avoid_worst_wall(self, optimum: Optimum) -> None:
+        """Where the body could not keep clear, as in a gap that it cannot turn in."""
+        active = optimum.active
+        worst = int(np.nan_to_num(optimum.point.rooms).argmin())
+        body = self._bodies.owners[active.clauses[worst]]
+        if body != NOBODY and active.clauses[worst] in self._bodies[body].walls:
+            node = self._run.instance.mesh.first[active.samples[worst]]
+            self._avoided.append(optimum.path[node, list(self._bodies[body].columns)])
