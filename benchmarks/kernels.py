@@ -107,13 +107,12 @@ def stlc_rollouts():
     """The kernel also draws the samples, which the peers are given."""
     import stlc
     from stlc.planning.run import Run
-    from stlc.solvers.pi2 import Exploration, Learner, compiled, prepare
+    from stlc.solvers.pi2 import Exploration, Learner, prepare, rollouts_for
 
     run = Run(stlc.load(CONVOY).instance())
-    clauses, kernels = compiled(run)
     settings = run.problem.settings
-    with Learner(run, kernels, Exploration(SAMPLES, settings.covariance, 0)) as learner:
-        prepare(learner, clauses, settings)
+    with Learner(run, rollouts_for(run.instance), Exploration(SAMPLES, settings.covariance, 0)) as learner:
+        prepare(learner, settings)
         blocks = -(-SAMPLES // 16)
         return {"seconds": ITERATIONS * best(lambda: [learner.block.run(key) for key in range(blocks)], 100)}
 

@@ -81,3 +81,50 @@ def test_history_is_kept(method):
 
 def test_no_time_still_gives_an_attempt(method):
     assert_sound(VISIT.solve(method=method, time_limit=1e-9))
+
+
+def fine_states(solution, rates, points):
+    """By the midpoint rule, with so many points a step."""
+    state, states = solution.states[0], []
+    span = (solution.trajectory["t"][1] - solution.trajectory["t"][0]) / points
+    for (applied,) in solution.inputs[:-1].repeat(points, axis=0):
+        state = state + span * np.array(
+            rates(*(state + span / 2 * np.array(rates(*state, applied))), applied)
+        )
+        states.append(state)
+    return np.array(states)
+
+
+def test_a_swing_that_only_a_coarse_integrator_damps(method):
+    if method == "milp":
+        pytest.skip("the crane is not linear")
+    solution = stlc.parse("""horizon 60 step 0.5 state angle = 0.2 state rate = 0 input accel
+        limit abs(accel) <= 0.5
+        dynamics { angle' = rate  rate' = -4.905 * sin(angle) - 0.5 * accel * cos(angle) }
+        task always[55, 60] abs(angle) <= 0.08 margin 0.005 minimize integral(accel^2)""").solve(
+        method=method
+    )
+    swing = fine_states(solution, lambda q, w, a: (w, -4.905 * np.sin(q) - 0.5 * a * np.cos(q)), 200)
+    assert solution.status == "satisfied" and np.abs(swing[110 * 200 :, 0]).max() <= 0.0801
+
+
+def test_an_actuator_fifty_times_faster_than_the_step(method):
+    solution = stlc.parse("""horizon 2 step 0.1 state x = 0 state flow = 0 input valve limit abs(valve) <= 2
+        dynamics { x' = flow  flow' = (valve - flow) / 0.002 }
+        task eventually x >= 1 minimize integral(valve^2)""").solve(method=method)
+    filled = fine_states(solution, lambda x, flow, valve: (flow, (valve - flow) / 0.002), 500)
+    assert solution.status == "satisfied" and filled[:, 0].max() >= 1 - 1e-6
+    assert solution.cost == pytest.approx(0.500992, rel=0.1 if "pi2" in method else 1e-3)
+
+
+def test_a_thin_wall_with_no_way_round(method):
+    solution = stlc.parse(CART + "task eventually x >= 1 and always not (0.51 <= x <= 0.52)").solve(
+        method=method, time_limit=0.5
+    )
+    assert solution.status == "not_found"
+
+
+def test_a_margin_does_not_widen_a_guard_on_the_clock(method):
+    text = CART.replace("margin 0.02", "margin 0.3") + "task always (t >= 1 implies x >= 0.5)"
+    solution = stlc.parse(text).solve(method=method)
+    assert solution.status == "satisfied" and solution.trajectory["x"][4:].min() >= 0.8

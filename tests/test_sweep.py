@@ -192,22 +192,22 @@ def test_a_failed_run_or_a_lost_process_loses_no_other_result(mission, tmp_path,
 
 def test_new_values_and_seeds_compile_no_new_kernels():
     from stlc.codegen import native
-    from stlc.studies.workers import Job, solve
+    from stlc.studies.workers import SweepJob, solve
 
     source = stlc.parse(MISSION).source
-    solve(Job(source, {"goal": [1, 0], "cost": 1}, "auto", 0))
+    solve(SweepJob(source, {"goal": [1, 0], "cost": 1}, "auto", 0))
     loaded = set(native._LOADED)
-    outcome = solve(Job(source, {"goal": [0.5, 1.5], "cost": 3}, "auto", 1))
+    outcome = solve(SweepJob(source, {"goal": [0.5, 1.5], "cost": 3}, "auto", 1))
     assert outcome.result["status"] == "satisfied" and set(native._LOADED) == loaded
 
 
 def test_a_worker_keeps_no_scales_from_other_signals():
-    from stlc.studies.workers import Job, solve
+    from stlc.studies.workers import SweepJob, solve
 
     text = MISSION.replace("dynamics { p' = u }", "signal gain\ndynamics { p' = gain * u }")
     for gain in (1000.0, 1.0):
         forecast = Forecast(np.zeros(1), np.full((1, 1), gain))
-        outcome = solve(Job(stlc.parse(text).source, {}, "auto", 0, forecast=forecast))
+        outcome = solve(SweepJob(stlc.parse(text).source, {}, "auto", 0, forecast=forecast))
     alone = stlc.parse(text).solve(data={"t": [0, 2], "gain": [1, 1]})
     assert same_plans([outcome.trajectory], [alone.trajectory])
 

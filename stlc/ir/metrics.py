@@ -122,9 +122,9 @@ def of_tasks(problem: Problem, metric: Metric) -> Expr:
     return metric.conjunction([semantics.lower(task.formula) for task in problem.tasks])
 
 
-def steering(problem: Problem) -> Expr:
+def steering(problem: Problem, margins: Sequence[Expr]) -> Expr:
     """By how much a plan's tasks together, in the mission's metric, exceed their margins."""
     metric = Metric(problem.settings.metric, problem.settings.sharpness or SHARPNESS)
-    semantics, margins = BlendedPlan(metric), [max(task.margin, 0) for task in problem.tasks]
+    semantics, least = BlendedPlan(metric), reduce(Expr.at_most, margins)
     values = [semantics.lower(task.formula) for task in problem.tasks]
-    return metric.conjunction([v - (m - min(margins)) for v, m in zip(values, margins)]) - min(margins)
+    return metric.conjunction([v - (m - least) for v, m in zip(values, margins)]) - least

@@ -121,6 +121,11 @@ class System:
         leaves = walk(roots, lambda expr: expr.op == "prev" and expr.args[0] in self.memories)
         return substitute(roots, {leaf: new for leaf in leaves if (new := rule(leaf))})
 
+    def reads_state(self, value: Expr) -> bool:
+        """Whether it reads one of the mission's states, now or earlier. An input's memory does not count."""
+        others = {memory for remembered, memory in self.memories.items() if "state" not in kinds(remembered)}
+        return any(leaf.kind == "state" and leaf not in others for leaf in walk([value]))
+
     def on_trace(self, roots: Iterable[Expr], trace: np.ndarray, scalars: Mapping[Expr, float]) -> np.ndarray:
         """Pointwise expressions at each column of a trace: a row each."""
         rows = evaluate(self.causal(roots), {**scalars, **dict(zip(self.leaves, trace))})

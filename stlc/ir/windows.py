@@ -43,32 +43,38 @@ class Period(NamedTuple):
         return Period(max(self.start, 0.0), min(self.end, horizon))
 
 
-class Operand(NamedTuple):
+EVER = Period(0.0, math.inf)
+
+
+class OperandTimes(NamedTuple):
     formula: Formula
     period: Period
     need: Need
 
 
-def operands(formula: Formula, period: Period, step: float, holds: bool = True) -> list[Operand]:
-    """What is asked of each operand, where a formula `holds`, or else fails, throughout a period."""
+def operands(formula: Formula, period: Period, step: float = 0.0, holds: bool = True) -> list[OperandTimes]:
+    """What is asked of each operand, where a formula `holds`, or else fails, throughout a period.
+
+    `step` is how far `Previous` looks back.
+    """
     match formula:
         case Always(window, body) | Eventually(window, body):
             everywhere = isinstance(formula, Always) == holds
-            return [Operand(body, period.through(window), "throughout" if everywhere else "sometime")]
+            return [OperandTimes(body, period.through(window), "throughout" if everywhere else "sometime")]
         case Until(window, left, right) | Release(window, left, right):
             seen = period.through(window)
             reaches = isinstance(formula, Until) == holds
             return [
-                Operand(left, period.hull(seen), "maybe"),
-                Operand(right, seen, "sometime" if reaches else "maybe"),
+                OperandTimes(left, period.hull(seen), "maybe"),
+                OperandTimes(right, seen, "sometime" if reaches else "maybe"),
             ]
         case Previous(body):
-            return [Operand(body, period.through(Window(step, step, past=True)), "throughout")]
+            return [OperandTimes(body, period.through(Window(step, step, past=True)), "throughout")]
         case And() | Or() | Implies():
             needs_all = isinstance(formula, And) == holds or len(children(formula)) == 1
             need: Need = "throughout" if needs_all else "maybe"
-            return [Operand(part, period, need) for part in children(formula)]
-    return [Operand(part, period, "throughout") for part in children(formula)]
+            return [OperandTimes(part, period, need) for part in children(formula)]
+    return [OperandTimes(part, period, "throughout") for part in children(formula)]
 
 
 def periods(
@@ -86,6 +92,3 @@ def periods(
             padded = Period(start - padding, end + padding)
             found[operand] = found.get(operand, padded).hull(padded)
     return found
-
-
-EVER = Period(0.0, math.inf)

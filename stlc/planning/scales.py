@@ -45,6 +45,11 @@ class Scales:
     substeps: int  # that a step needs to be stable and roughly right
 
     @property
+    def fixed_substeps(self) -> int:
+        """The same for RK4, which is stable over a little less than the integrator's fifth-order method."""
+        return self.substeps + self.substeps // 2
+
+    @property
     def parts(self) -> int:
         """Into how many segments to cut a step, so that a parabola follows each."""
         return min(self.substeps, MOST_PARTS)

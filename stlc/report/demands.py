@@ -1,4 +1,8 @@
-"""What a mission asks for and when: its tasks and limits, taken apart at their temporal operators."""
+"""What a mission asks for and when: its tasks and limits, taken apart at their temporal operators.
+
+They come from the formulas as written, and not from the solvers' clauses, since a reader looks for the
+mission's own names, triggers and text.
+"""
 
 import math
 import re
@@ -11,6 +15,7 @@ from stlc.errors import Span
 from stlc.ir import formula as f
 from stlc.ir.corners import smooth_parts
 from stlc.ir.problem import Problem
+from stlc.ir.windows import Period, operands
 
 UNTIL = re.compile(r"\b(until|since)\b")
 MOST_EXCUSES = 4  # alternatives that are followed sample by sample
@@ -21,7 +26,7 @@ Role = Literal["keep", "reach", "maybe", "when"]
 
 
 @dataclass(frozen=True, eq=False)
-class Demand:
+class TimedDemand:
     """A formula with no temporal operator that a task or limit asks for between `start` and `end`."""
 
     task: str  # empty for a limit
@@ -46,17 +51,17 @@ class Demand:
         return self.task, self.span, self.label
 
 
-def demands(problem: Problem) -> list[Demand]:
-    roots = [Demand(task.name, task.formula, task.margin, task.span) for task in problem.tasks]
+def demands(problem: Problem) -> list[TimedDemand]:
+    roots = [TimedDemand(task.name, task.formula, task.margin, task.span) for task in problem.tasks]
     roots += [
-        Demand("", each.formula, span=each.span, end=math.inf)
+        TimedDemand("", each.formula, span=each.span, end=math.inf)
         for each in problem.limits
         if not each.whole_plan
     ]
     return [found for root in roots for found in _within(root, root.formula, True, problem.source.text)]
 
 
-def _within(asked: Demand, formula: f.Formula, positive: bool, text: str) -> Iterator[Demand]:
+def _within(asked: TimedDemand, formula: f.Formula, positive: bool, text: str) -> Iterator[TimedDemand]:
     """The demands in `formula`, or in its negation unless `positive`. `asked` is what lies around it."""
     match formula:
         case f.Not(body):
@@ -91,22 +96,20 @@ def _within(asked: Demand, formula: f.Formula, positive: bool, text: str) -> Ite
 
 
 def _within_window(
-    asked: Demand, formula: f.Always | f.Eventually | f.Until, positive: bool, text: str
-) -> Iterator[Demand]:
-    window = formula.window
-    early, late = (-window.end, -window.start) if window.past else (window.start, window.end)
-    needs_all = isinstance(formula, f.Always) == positive
-    role = asked.role if needs_all or asked.role == "when" else "reach"
-    inner = replace(asked, span=formula.span, start=asked.start + early, end=asked.end + late, role=role)
-    if isinstance(formula, f.Until):
+    asked: TimedDemand, formula: f.Always | f.Eventually | f.Until, positive: bool, text: str
+) -> Iterator[TimedDemand]:
+    *others, (body, (start, end), need) = operands(formula, Period(asked.start, asked.end), holds=positive)
+    role = asked.role if need == "throughout" or asked.role == "when" else "reach"
+    inner = replace(asked, span=formula.span, start=start, end=end, role=role)
+    for left, kept, _ in others:  # of an `until`
         left_span, right_span = _sides(formula.span, text)
-        before = replace(inner, span=left_span, role="maybe", start=min(asked.start, inner.start))
-        is_asked_once = positive and asked.role == "keep" and asked.start == asked.end and not window.past
-        if is_asked_once and not any(map(f.is_temporal, f.children(formula))):
-            before = replace(before, role="keep", ended_by=(formula.right, inner.start))
-        yield from _within(before, formula.left, positive, text)
-        inner = replace(inner, span=right_span, role="reach" if positive else "maybe")
-    yield from _within(inner, f.children(formula)[-1], positive, text)
+        before = replace(asked, span=left_span, role="maybe", start=kept.start, end=kept.end)
+        is_asked_once = positive and asked.role == "keep" and asked.start == asked.end
+        if is_asked_once and not formula.window.past and not any(map(f.is_temporal, (left, body))):
+            before = replace(before, role="keep", ended_by=(body, start))
+        yield from _within(before, left, positive, text)
+        inner = replace(inner, span=right_span, role="reach" if need == "sometime" else "maybe")
+    yield from _within(inner, body, positive, text)
 
 
 def _sides(span: Span, text: str) -> tuple[Span, Span]:
@@ -123,7 +126,7 @@ def _own_text(formula: f.Formula, within: Span, text: str) -> str:
     return ""
 
 
-def _excused(asked: Demand, part: f.Formula, others: list[f.Formula]) -> Demand:
+def _excused(asked: TimedDemand, part: f.Formula, others: list[f.Formula]) -> TimedDemand:
     """As asked of `part`, when any of the `others` would do instead."""
     if not others or asked.role != "keep":
         return asked

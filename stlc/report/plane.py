@@ -7,7 +7,7 @@ from functools import cached_property
 from stlc.ir import formula as f
 from stlc.ir.expr import ZERO, Expr, rewrite, walk
 from stlc.ir.semantics import Number
-from stlc.report.demands import Demand
+from stlc.report.demands import TimedDemand
 from stlc.report.playback import is_pointwise
 
 Point = tuple[Expr, Expr]
@@ -55,7 +55,7 @@ class Region:
 
     field: Expr
     point: Point
-    demand: Demand
+    demand: TimedDemand
     optional: bool  # one of several that would do
     reads: frozenset[Expr]  # besides the point
 
@@ -73,7 +73,7 @@ class Plane:
     def reads(self) -> Reads:
         return Reads(coordinate for point in self.points for coordinate in point)
 
-    def regions(self, demands: Sequence[Demand]) -> Iterator[Region]:
+    def regions(self, demands: Sequence[TimedDemand]) -> Iterator[Region]:
         semantics = Number()
         for demand in demands:
             parts = {part: self.reads.of(part) for part in f.conjuncts(demand.parts)}

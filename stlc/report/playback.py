@@ -14,7 +14,7 @@ from stlc.ir.problem import Problem
 from stlc.ir.semantics import Number, expand
 from stlc.ir.system import constants
 from stlc.report.charts import colour
-from stlc.report.demands import Demand
+from stlc.report.demands import TimedDemand
 from stlc.report.subject import Subject
 from stlc.traces.columns import fields
 
@@ -38,7 +38,7 @@ class Playback:
     """`name` is the method's, where several are compared, and `number` its place among them."""
 
     def __init__(
-        self, solution: Subject, problem: Problem, demands: list[Demand], name: str, number: int
+        self, solution: Subject, problem: Problem, demands: list[TimedDemand], name: str, number: int
     ) -> None:
         self.solution = solution
         self.problem = problem
@@ -54,7 +54,7 @@ class Playback:
         self._semantics = _Signed()
 
     @cached_property
-    def predicates(self) -> dict[Demand, np.ndarray]:
+    def predicates(self) -> dict[TimedDemand, np.ndarray]:
         """The robustness of each demand that a task makes."""
         asked = [demand for demand in self.demands if demand.task]
         return dict(zip(asked, self.robustness(demand.formula for demand in asked)))
@@ -82,7 +82,7 @@ class Playback:
     def robustness(self, formulas: Iterable[f.Formula]) -> np.ndarray:
         return self.values(map(self._semantics.lower, formulas))
 
-    def during(self, demand: Demand) -> np.ndarray:
+    def during(self, demand: TimedDemand) -> np.ndarray:
         """The samples at which a demand applies."""
         slack = 1e-6 * self.problem.dt
         inside = (demand.start - slack <= self.t) & (self.t <= demand.end + slack)

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from stlc.ir import formula as f
 from stlc.ir.expr import ZERO, Expr, walk
 from stlc.ir.problem import Problem
-from stlc.report.demands import Demand
+from stlc.report.demands import TimedDemand
 from stlc.report.plane import Plane, Point, Reads, is_square
 
 
-def planes(problem: Problem, demands: Sequence[Demand]) -> list[Plane]:
+def planes(problem: Problem, demands: Sequence[TimedDemand]) -> list[Plane]:
     """None, one, or in three dimensions a view from above and one from the side."""
     vectors = _state_vectors(problem)
     points = _points(problem, [demand for demand in demands if demand.task], vectors)
@@ -47,7 +47,7 @@ def _state_vectors(problem: Problem) -> list[list[Expr]]:
     ]
 
 
-def _points(problem: Problem, demands: list[Demand], vectors: list[list[Expr]]) -> list[Point]:
+def _points(problem: Problem, demands: list[TimedDemand], vectors: list[list[Expr]]) -> list[Point]:
     """The pairs that the tasks measure a distance from, or enclose, other than angles and velocities."""
     reads = Reads()
     tests = f.comparisons(*(demand.parts for demand in demands))
@@ -119,7 +119,7 @@ def _moving_ends(difference: Expr, reads: Reads) -> list[Expr]:
     return sides if len(sides) == 1 else [side for side in sides if side.kind == "state"]
 
 
-def _enclosed(demand: Demand, vectors: list[list[Expr]], reads: Reads, curves: bool) -> Iterator[Point]:
+def _enclosed(demand: TimedDemand, vectors: list[list[Expr]], reads: Reads, curves: bool) -> Iterator[Point]:
     """The pairs of states that a box or a curve lies in. Separate bounds that are all kept make no box."""
     pairs = [(vector[0], vector[1]) for vector in vectors]
     for formula in f.subformulas(demand.parts):

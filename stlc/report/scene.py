@@ -28,7 +28,7 @@ FEWEST_FRAMES, MOST_FRAMES = 9, 201
 MOST_LABELLED = 30  # places; a map with more has no labels
 
 
-class Layer(IntEnum):
+class SceneLayer(IntEnum):
     """Regions are drawn in this order."""
 
     BACKGROUND = 0
@@ -38,7 +38,7 @@ class Layer(IntEnum):
 
 
 class _Look(NamedTuple):
-    layer: Layer
+    layer: SceneLayer
     style: c.Style
     colour: str
     meaning: str  # for the legend
@@ -185,13 +185,15 @@ class Scene:
         if place.kept and place.outline is None and not place.region.reads.intersection(self.coordinates):
             place.side = FAILS
 
-    def _region(self, place: Place) -> tuple[Layer, c.Shape] | None:
+    def _region(self, place: Place) -> tuple[SceneLayer, c.Shape] | None:
         points = self.plane.points
         followed = [index for index, point in enumerate(points) if place.region.reads.intersection(point)]
         if followed and (place.side == HOLDS or len(self.plans) > 1):
             return None
         # A region that follows another agent is a halo in that agent's colour.
-        look = _Look(Layer.OUTLINED, c.HALO, c.colour(followed[0]), "") if followed else self._look(place)
+        look = (
+            _Look(SceneLayer.OUTLINED, c.HALO, c.colour(followed[0]), "") if followed else self._look(place)
+        )
 
         around = self.view + np.outer([-0.02, 0.02], np.ptp(self.view, axis=0))
         if place.outline is None:
@@ -229,16 +231,16 @@ class Scene:
     def _look(self, place: Place) -> _Look:
         region = place.region
         if place.kept:
-            return _Look(Layer.OBSTACLES, c.SOLID, COLOURS["keep out"], "keep out")
+            return _Look(SceneLayer.OBSTACLES, c.SOLID, COLOURS["keep out"], "keep out")
         if place.side == FAILS or region.demand.role == "when":
             meaning = "conditional"
         elif region.optional and region.demand.role != "reach":
             meaning = "allowed"
         else:
             meaning = "goal"
-        layer = Layer.GOALS if meaning == "goal" else Layer.OUTLINED
+        layer = SceneLayer.GOALS if meaning == "goal" else SceneLayer.OUTLINED
         if place.outline is None:
-            layer = Layer.BACKGROUND
+            layer = SceneLayer.BACKGROUND
         is_one_agents = len(place.points) == 1 and len(self.plane.points) > 1 and not self.limbs
         if meaning == "goal" and is_one_agents and len(self.plans) == 1:
             return _Look(layer, c.REGION, c.colour(self.plane.points.index(region.point)), "")

@@ -13,7 +13,7 @@ from stlc.ir import formula as f
 from stlc.ir.calculus import derivatives
 from stlc.ir.expr import ZERO, Expr, const, substitute
 from stlc.report import charts as c
-from stlc.report.demands import Demand
+from stlc.report.demands import TimedDemand
 from stlc.report.plane import Reads
 from stlc.report.playback import JUST_UNDER, Playback
 
@@ -24,7 +24,7 @@ COLOURS = {"reach": c.GREEN, "keep": c.RED, "maybe": c.AMBER, "when": c.AMBER}  
 class _Bound(NamedTuple):
     """A comparison that is linear in one variable, solved for it."""
 
-    demand: Demand
+    demand: TimedDemand
     level: Expr
     coefficient: Expr  # of the variable; negative for an upper bound
 
@@ -58,7 +58,7 @@ class Series:
             lines = self._lines(values, labels, held=leaves[0].kind != "state")
             yield self._chart(variable.name, lines, marks, levels, named=True)
 
-    def _bounds(self, demands: list[Demand]) -> dict[Expr, list[_Bound]]:
+    def _bounds(self, demands: list[TimedDemand]) -> dict[Expr, list[_Bound]]:
         """By the variable that each is on."""
         bounds = defaultdict(list)
         for demand in demands:
@@ -119,7 +119,7 @@ class Series:
 
     def predicates(self) -> Iterator[c.Chart]:
         """The robustness of each, in its funnel or else against its margin. Unmet tasks come first."""
-        charted: dict[Any, list[Demand]] = defaultdict(list)
+        charted: dict[Any, list[TimedDemand]] = defaultdict(list)
         for demand in self.plan.predicates:
             charted[demand.label if demand.name else demand.loop].append(demand)
         unmet = self.plan.solution.unmet
@@ -148,7 +148,7 @@ class Series:
             return self.plan.values([given.lower or const(-np.inf), given.upper or const(np.inf)])
         return None
 
-    def _margins(self, demands: list[Demand]) -> Iterator[c.Shape]:
+    def _margins(self, demands: list[TimedDemand]) -> Iterator[c.Shape]:
         for role, label in (("reach", "to reach"), ("keep", "too low")):
             if asked := [demand for demand in demands if demand.role == role]:
                 where = np.any([self.plan.during(demand) for demand in asked], axis=0)

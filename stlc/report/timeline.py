@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stlc.report import charts as c
-from stlc.report.demands import Demand
+from stlc.report.demands import TimedDemand
 from stlc.report.playback import Playback
 
 ROWS = 20  # at most
@@ -22,7 +22,7 @@ class _Bar(NamedTuple):
 def timeline(plans: list[Playback]) -> list[c.Chart]:
     """One chart, if there are tasks. A loop's demands share a row, unless there is room for all."""
     plan = plans[0]
-    loops: dict[Any, list[Demand]] = defaultdict(list)
+    loops: dict[Any, list[TimedDemand]] = defaultdict(list)
     for demand in plan.predicates:
         loops[demand.loop].append(demand)
     if not loops:
@@ -51,7 +51,7 @@ def timeline(plans: list[Playback]) -> list[c.Chart]:
     return [c.Chart(title, shapes, (0, plan.t[-1]), (-len(rows) - 0.15, 0), ylabel=None, height=height)]
 
 
-def _label(row: list[Demand], loop: list[Demand]) -> str:
+def _label(row: list[TimedDemand], loop: list[TimedDemand]) -> str:
     first = row[0]
     text = f"when {first.label}" if first.role == "when" else first.label
     label = c.shortened(f"{first.task}: {text}", 68)
@@ -62,7 +62,7 @@ def _label(row: list[Demand], loop: list[Demand]) -> str:
     return f"{label} ({'all' if first.role == 'keep' else 'any of'} {len(loop)})"
 
 
-def _bars(row: list[Demand], plan: Playback) -> list[_Bar]:
+def _bars(row: list[TimedDemand], plan: Playback) -> list[_Bar]:
     """One plan's lane of a row."""
     role = row[0].role
     each_holds = np.array([plan.predicates[each] >= 0 for each in row])

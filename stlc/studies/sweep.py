@@ -26,7 +26,7 @@ from stlc.ir.problem import Problem, Variable
 from stlc.report.sweep import count_satisfied, describe, plot
 from stlc.solution import ATTEMPT, identity, opened, to_csv
 from stlc.solvers import with_method
-from stlc.studies.workers import Job, Outcome, locally, on_cluster, reconfirm
+from stlc.studies.workers import RunRecord, SweepJob, locally, on_cluster, reconfirm
 
 if TYPE_CHECKING:
     import polars
@@ -38,7 +38,7 @@ FILES = {"result": "sweep.json", "table": "runs.csv", "plot": "sweep.png"}
 Forecasts = Callable[[Problem], Forecast | None]
 
 
-class Names(NamedTuple):
+class RunNames(NamedTuple):
     """Under which a run is stored."""
 
     current: str
@@ -116,15 +116,17 @@ def sweep(
         raise StlcError("`workers` and `time_limit` must be above zero")
     axes = {name: _values(name, values) for name, values in over.items()}
     seeds = _seeds(seeds, math.prod(map(len, axes.values())))
-    names: dict[Job, Names] = {}
+    names: dict[SweepJob, RunNames] = {}
     for problem, values in _grid(template, axes, params or {}):
         chosen = with_method(problem, method).settings.method
-        job = Job(problem.source, values, chosen, 0, time_limit, first, forecasts(problem))
+        job = SweepJob(problem.source, values, chosen, 0, time_limit, first, forecasts(problem))
         digests = _digests(problem, job)
-        names |= {replace(job, seed=seed): Names(*(f"{each}-{seed}" for each in digests)) for seed in seeds}
+        names |= {
+            replace(job, seed=seed): RunNames(*(f"{each}-{seed}" for each in digests)) for seed in seeds
+        }
 
     tell = progress or (lambda _: None)
-    done: dict[Job, Outcome] = {}
+    done: dict[SweepJob, RunRecord] = {}
     if out is not None:
         summaries = [Path(out, place, name) for place in ("", ATTEMPT) for name in FILES.values()]
         spare_inputs(summaries, inputs)
@@ -139,11 +141,11 @@ def sweep(
     if jobs := [job for job in names if job not in done]:
         running = locally(jobs, workers) if cluster is None else on_cluster(jobs, cluster, tell)
         try:
-            for job, outcome in running:
-                if out is not None and outcome.trajectory:
-                    outcome = _keep(folder / names[job].current, outcome)
-                done[job] = outcome
-                tell(f"[{len(done)}/{len(names)}] {describe(outcome.result, axes)}")
+            for job, record in running:
+                if out is not None and record.trajectory:
+                    record = _keep(folder / names[job].current, record)
+                done[job] = record
+                tell(f"[{len(done)}/{len(names)}] {describe(record.result, axes)}")
         except KeyboardInterrupt:
             pass
         except StlcError as stopped:
@@ -153,7 +155,7 @@ def sweep(
         finally:
             running.close()
 
-    outcomes = [done[job] for job in names if job in done]
+    records = [done[job] for job in names if job in done]
     result = {
         "format": FORMAT,
         "mission": identity(problem)["mission"],
@@ -164,12 +166,12 @@ def sweep(
         "interrupted": len(done) < len(names),
         "error": error,
         "files": {},
-        "runs": [outcome.result for outcome in outcomes],
+        "runs": [record.result for record in records],
     }
-    curves = [outcome.curve for outcome in outcomes]
-    trajectories = [outcome.trajectory for outcome in outcomes]
+    curves = [record.curve for record in records]
+    trajectories = [record.trajectory for record in records]
     swept = Sweep(result, curves, trajectories, inputs)
-    if out is not None and outcomes:
+    if out is not None and records:
         swept.save(out)
     return swept
 
@@ -214,7 +216,7 @@ def _grid(
         yield problem, {name: value for name, value in identity(problem)["params"].items() if name in given}
 
 
-def _digests(problem: Problem, job: Job) -> Names:
+def _digests(problem: Problem, job: SweepJob) -> RunNames:
     """Of all that decides a plan but its seed. A stored run is used again only under the same name."""
 
     def digest(release: str, **data: Any) -> str:
@@ -223,13 +225,13 @@ def _digests(problem: Problem, job: Job) -> Names:
         return hashlib.sha256(to_json(facts).encode()).hexdigest()[:16]
 
     forecast = job.forecast
-    return Names(
+    return RunNames(
         current=digest(version("stlc"), forecast=forecast and vars(forecast)),
         earlier=digest("0.1.1", signals=forecast and forecast.at(problem.times)),
     )
 
 
-def _resume(job: Job, folder: Path, names: Names) -> Outcome | None:
+def _resume(job: SweepJob, folder: Path, names: RunNames) -> RunRecord | None:
     """The stored run, if any. 0.1.1 judged plans on a grid, so each of its runs is confirmed again."""
     if stored := _recall(folder / names.current):
         return stored
@@ -238,31 +240,31 @@ def _resume(job: Job, folder: Path, names: Names) -> Outcome | None:
     return standing and _keep(folder / names.current, standing)
 
 
-def _keep(stem: Path, outcome: Outcome) -> Outcome:
+def _keep(stem: Path, record: RunRecord) -> RunRecord:
     """Store a run and return it, unless another sweep in this folder has confirmed a plan for it since."""
     stored = _recall(stem)
     if stored and stored.result["status"] == "satisfied":
         return stored
     table = stem.with_suffix(".csv")
-    outcome.result["files"] = {"trajectory": str(table)}
-    arrays: dict[str, Any] = {"result": to_json(outcome.result), "curve": outcome.curve}
-    arrays |= {f"trajectory.{name}": values for name, values in outcome.trajectory.items()}
-    write_whole({table: to_csv(outcome.trajectory), stem.with_suffix(".npz"): to_npz(arrays, FORMAT)})
-    return outcome
+    record.result["files"] = {"trajectory": str(table)}
+    arrays: dict[str, Any] = {"result": to_json(record.result), "curve": record.curve}
+    arrays |= {f"trajectory.{name}": values for name, values in record.trajectory.items()}
+    write_whole({table: to_csv(record.trajectory), stem.with_suffix(".npz"): to_npz(arrays, FORMAT)})
+    return record
 
 
-def _recall(stem: Path) -> Outcome | None:
+def _recall(stem: Path) -> RunRecord | None:
     """None for a run that is missing or damaged. A table that alone is missing is written again."""
     table = stem.with_suffix(".csv")
     try:
         with opened(stem.with_suffix(".npz")) as (arrays, _):
             result = json.loads(str(arrays["result"])) | {"files": {"trajectory": str(table)}}
-            outcome = Outcome(result, arrays["curve"], under_prefix("trajectory.", arrays))
+            record = RunRecord(result, arrays["curve"], under_prefix("trajectory.", arrays))
     except StlcError:
         return None
     if not table.exists():
-        write_whole({table: to_csv(outcome.trajectory)})
-    return outcome
+        write_whole({table: to_csv(record.trajectory)})
+    return record
 
 
 def _row(run: dict[str, Any], swept: Iterable[str], tasks: Iterable[str]) -> dict[str, Any]:

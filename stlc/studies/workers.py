@@ -28,7 +28,7 @@ CONNECTING = 10  # seconds to wait for a scheduler
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class SweepJob:
     """All that one solve needs, so that a worker reads no file."""
 
     source: Source
@@ -41,16 +41,16 @@ class Job:
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class RunRecord:
     result: dict[str, Any]  # as `solve --json` prints it
     curve: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
     trajectory: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-Outcomes = Generator[tuple[Job, Outcome], None, None]
+RunRecords = Generator[tuple[SweepJob, RunRecord], None, None]
 
 
-def solve(job: Job) -> Outcome:
+def solve(job: SweepJob) -> RunRecord:
     options = Options(job.seed, time_limit=job.time_limit, first=job.first)
     try:
         with compile_clock() as compiling:
@@ -58,12 +58,12 @@ def solve(job: Job) -> Outcome:
             run = compiler.solve(_instance(job), options, clock)
             if run.results.interrupted:
                 raise StlcError("its worker was interrupted")
-            return _outcome(run)
+            return _record(run)
     except Exception as error:
         return failure(job, error)
 
 
-def reconfirm(job: Job, earlier: Outcome) -> Outcome | None:
+def reconfirm(job: SweepJob, earlier: RunRecord) -> RunRecord | None:
     """A run that an earlier stlc stored, judged again. None if its status no longer stands."""
     run = Run(_instance(job), Options(job.seed))
     problem = run.problem
@@ -71,12 +71,12 @@ def reconfirm(job: Job, earlier: Outcome) -> Outcome | None:
         run.offer(np.hstack([problem.numbers(earlier.trajectory[each.name]) for each in problem.inputs]))
     if run.status != earlier.result["status"]:
         return None
-    judged = _outcome(run)
+    judged = _record(run)
     of_the_search = {name: earlier.result[name] for name in ("seconds", "rollouts", "notes")}
-    return Outcome(earlier.result | judged.result | of_the_search, earlier.curve, judged.trajectory)
+    return RunRecord(earlier.result | judged.result | of_the_search, earlier.curve, judged.trajectory)
 
 
-def _instance(job: Job) -> Instance:
+def _instance(job: SweepJob) -> Instance:
 
     template, model = _compiled(job.source)
     problem = template.with_params(job.params)
@@ -92,25 +92,25 @@ def _compiled(source: Source) -> tuple[Template, Model]:
     return template, compiler.compile_model(template.problem)
 
 
-def _outcome(run: Run) -> Outcome:
+def _record(run: Run) -> RunRecord:
     solution = Solution.of(run)
-    return Outcome(json.loads(to_json(solution.result)), solution.curve, solution.trajectory)
+    return RunRecord(json.loads(to_json(solution.result)), solution.curve, solution.trajectory)
 
 
-def failure(job: Job, error: BaseException) -> Outcome:
+def failure(job: SweepJob, error: BaseException) -> RunRecord:
     reason = str(error) if isinstance(error, StlcError) else f"{type(error).__name__}: {error}"
     unknown: dict[str, Any] = {"robustness": None, "cost": None, "tasks": {}, "seconds": {}, "files": {}}
     given = {"method": job.method, "seed": job.seed, "params": json.loads(to_json(job.params))}
-    return Outcome({"format": 1, "status": "error", "error": f"failed: {reason}", **unknown, **given})
+    return RunRecord({"format": 1, "status": "error", "error": f"failed: {reason}", **unknown, **given})
 
 
-def locally(jobs: Sequence[Job], count: int) -> Outcomes:
-    """Each job's outcome, as it ends."""
+def locally(jobs: Sequence[SweepJob], count: int) -> RunRecords:
+    """Each job's record, as it ends."""
     idle: SimpleQueue[Child] = SimpleQueue()
     over = Event()
     threads = ThreadPoolExecutor(count)
 
-    def dispatch(job: Job) -> tuple[Job, Outcome]:
+    def dispatch(job: SweepJob) -> tuple[SweepJob, RunRecord]:
         worker = idle.get()
         try:
             with suppress(ChildProcessError):  # try twice: the job may not be what killed the process
@@ -132,7 +132,7 @@ def locally(jobs: Sequence[Job], count: int) -> Outcomes:
             yield future.result()
 
 
-def on_cluster(jobs: Sequence[Job], cluster: Any, tell: Callable[[str], None]) -> Outcomes:
+def on_cluster(jobs: Sequence[SweepJob], cluster: Any, tell: Callable[[str], None]) -> RunRecords:
     """The same on Dask, which gives a lost worker's jobs to another. `cluster` is as `Client` takes it."""
     try:
         import distributed
@@ -148,7 +148,7 @@ def on_cluster(jobs: Sequence[Job], cluster: Any, tell: Callable[[str], None]) -
             futures = dict(zip(client.map(solve, batch, pure=False), batch))
             for future in _as_they_end(list(futures), client, tell):
                 try:
-                    outcome = future.result()
+                    record = future.result()
                 except CancelledError as error:
                     raise StlcError(f"the Dask scheduler at {cluster} was lost") from error
                 except Exception as error:
@@ -156,8 +156,8 @@ def on_cluster(jobs: Sequence[Job], cluster: Any, tell: Callable[[str], None]) -
                     if isinstance(error, distributed.KilledWorker) and batch is rounds[0]:
                         rounds.append([futures[future]])
                         continue
-                    outcome = failure(futures[future], error)
-                yield futures[future], outcome
+                    record = failure(futures[future], error)
+                yield futures[future], record
 
 
 def _as_they_end(futures: list[Any], client: Any, tell: Callable[[str], None]) -> Iterator[Any]:

@@ -14,7 +14,7 @@ from stlc.ir.formula import Exact, subformulas
 from stlc.ir.operators import OPERATORS
 from stlc.ir.windows import EVER, Period
 from stlc.runtime.grid import Grid
-from stlc.solvers.baselines.graph import Graph, GraphBuilder
+from stlc.solvers.baselines.graph import GraphBuilder, LogicGraph
 from stlc.solvers.baselines.instants import Instants
 from stlc.solvers.baselines.logic import Unroller
 from stlc.solvers.baselines.translate import smooth, translate
@@ -35,7 +35,7 @@ def unrolled(seed, bridged=False, period=EVER):
     clause_set, builder = ClauseSet(), GraphBuilder()
     (tree,) = clause_set.lower([Demand(formula)])
     unroller = Unroller(builder, instants(grid.size - 1), clause_set.clauses, bridged=bridged)
-    graph = Graph(builder, unroller.unroll(tree, period))
+    graph = LogicGraph(builder, unroller.unroll(tree, period))
     rows = np.reshape([trace.number(atom.gap) for atom in graph.atoms], (-1, grid.size))
     return formula, trace, graph, rows[graph.atom, graph.instant]
 

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import stlc
+from stlc.codegen import native
+from stlc.codegen.object_code import fingerprint
+from stlc.solvers.pi2.rollouts import rollouts_for
 
 BENCH = Path(__file__).parents[2] / "specs/bench"
 LINE = "horizon 4 step 0.1\nstate x = 0\ninput u\nlimit abs(u) <= 1\ndynamics { x' = u }\n"
@@ -129,3 +132,52 @@ def test_replanning_keeps_the_history_and_starts_warm():
     np.testing.assert_array_equal(solution.states[:11, 0], history["x"])
     again = solve(text + "\nsolver { iterations = 0 }", history=history, warm=solution, seed=1)
     np.testing.assert_allclose(again.states, solution.states, atol=1e-3)
+
+
+def among(count, task="always all(norm(p - c) >= r for c in centres)"):
+    centres = np.random.default_rng(1).uniform(2, 18, (count, 2))
+    text = f"""horizon 40 step 0.25 param centres = {centres.round(2).tolist()} param r = {2 / count**0.5}
+        state p = [0, 0] input u[2] limit abs(u) <= 1 dynamics {{ p' = u }}
+        task {task} task eventually norm(p - [20, 20]) <= 0.3 margin 0.05 minimize integral(dot(u, u))"""
+    return stlc.parse(text), centres.round(2)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        "always all(norm(p - c) >= r for c in centres)",
+        "all(always not (c - r <= p <= c + r) for c in centres)",
+        "always min([norm(p - c) for c in centres]) >= r",
+    ],
+)
+def test_ten_times_the_obstacles_need_no_more_machine_code(task, monkeypatch):
+    def size_of_code(count):
+        texts, instance = [], among(count, task)[0].instance(method="gpi2")
+        _ = instance.scales
+        with monkeypatch.context() as patch:
+            patch.setattr(native, "fingerprint", lambda text: texts.append(text) or fingerprint(text))
+            rollouts_for(instance)
+        return sum(map(len, texts))
+
+    assert 0 < size_of_code(200) <= 1.05 * size_of_code(20)
+
+
+def test_guidance_goes_round_the_nearest_of_many_obstacles():
+    mission, centres = among(60)
+    solution = mission.solve(method="gpi2", threads=1)
+    distances = np.linalg.norm(solution.states[:, None] - centres, axis=2)
+    assert solution.status == "satisfied" and distances.min() >= 2 / 60**0.5 + 0.05 and solution.cost < 22
+    followed = [solution.policy(t, x) for t, x in zip(solution.trajectory["t"][:-1], solution.states)]
+    np.testing.assert_allclose(followed, solution.inputs[:-1], atol=5e-3)
+
+
+def test_new_margins_and_params_reuse_the_kernels_and_count():
+    mission = stlc.parse(
+        "param goal = 1 param room = 0.1 " + LINE + "task eventually x >= goal margin room" + ENERGY
+    )
+    mission.solve(method="gpi2")
+    changed = {"goal": 2, "room": 0.5}
+    assert rollouts_for(mission.instance(changed, method="gpi2")) is rollouts_for(
+        mission.instance(method="gpi2")
+    )
+    assert mission.solve(method="gpi2", params=changed).states.max() == pytest.approx(2.5, abs=0.05)

@@ -12,7 +12,7 @@ import pytest
 import stlc
 from stlc.ir.expr import evaluate, var
 from stlc.planning.run import Run
-from stlc.solvers.pi2 import Exploration, Learner, compiled, prepare
+from stlc.solvers.pi2 import Exploration, Learner, prepare, rollouts_for
 from stlc.solvers.pi2.guidance import gain
 from stlc.solvers.pi2.objective import penalty_at, weights
 
@@ -34,9 +34,8 @@ def medians(mission, **options):
 
 def learner_of(mission):
     run = Run(mission.instance())
-    clauses, kernels = compiled(run)
-    learner = Learner(run, kernels, Exploration(40, 1e-3, 1e-5))
-    prepare(learner, clauses, run.problem.settings)
+    learner = Learner(run, rollouts_for(run.instance), Exploration(40, 1e-3, 1e-5))
+    prepare(learner, run.problem.settings)
     return learner
 
 

@@ -3,14 +3,14 @@
 import numpy as np
 
 from stlc.ir.clauses import reference
-from stlc.ir.expr import ZERO, Expr, evaluate, kinds, walk
+from stlc.ir.expr import ZERO, Expr, evaluate
 from stlc.ir.formula import Always, And
 from stlc.ir.shapes import is_propositional
 from stlc.ir.windows import EVER, Period
 from stlc.planning.curves import curve_of, resampled
 from stlc.planning.plan import Plan
-from stlc.solvers.baselines.graph import ALL, ANY, Graph, GraphBuilder
-from stlc.solvers.baselines.instants import NEAR, POINTWISE, Atom, Instants
+from stlc.solvers.baselines.graph import ALL, ANY, GraphBuilder, LogicGraph
+from stlc.solvers.baselines.instants import NEAR, POINTWISE, Instants
 from stlc.solvers.baselines.logic import Unroller
 
 FINER = 12  # points in each piece of a plan's curve, at which a sag is measured
@@ -41,7 +41,9 @@ class Constraints:
         root = unbridged = self._builder.join(ALL, *self._required(bridged), *arrives)
         if bridged and with_unbridged:
             unbridged = self._builder.join(ALL, *self._required(False), *arrives)
-        self.graph = graph = Graph(self._builder, [root, unbridged, *(n for nodes in goals for n in nodes)])
+        self.graph = graph = LogicGraph(
+            self._builder, [root, unbridged, *(n for nodes in goals for n in nodes)]
+        )
         self.root, self.unbridged = graph.roots[:2]
         self.arrivals = np.array(graph.roots[2:], int).reshape(-1, instants.size)
 
@@ -53,7 +55,7 @@ class Constraints:
         self.equality = self._by_leaf([atom.equality for atom in atoms])
         self.pointwise = self._by_leaf([atom.kinds <= POINTWISE for atom in atoms])
         self.reads_input = self._by_leaf(["input" in atom.kinds for atom in atoms])
-        self.reads_state = self._by_leaf([self._reads_state(atom) for atom in atoms])
+        self.reads_state = self._by_leaf([model.system.reads_state(atom.gap) for atom in atoms])
         # With no cost, these leaves are what the robustness is the least of.
         of_task = self._by_leaf([atom.margin.kind == "task margin" for atom in atoms])
         self.rises = of_task & self.at_knot & (instance.problem.cost is None)
@@ -97,12 +99,6 @@ class Constraints:
 
     def _by_leaf(self, by_atom: list[bool]) -> np.ndarray:
         return np.array(by_atom, bool)[self.graph.atom]
-
-    def _reads_state(self, atom: Atom) -> bool:
-        """The memory of an input or a signal does not count."""
-        memories = self.instance.system.memories
-        of_no_state = {memory for value, memory in memories.items() if "state" not in kinds(value)}
-        return any(leaf.kind == "state" and leaf not in of_no_state for leaf in walk([atom.gap]))
 
     def open_leaves(self, now: int) -> np.ndarray:
         """Those that the inputs from knot `now` on can change."""

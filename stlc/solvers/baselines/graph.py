@@ -49,7 +49,7 @@ class GraphBuilder:
         return parts[0] if len(parts) == 1 else self.nodes.setdefault((op, parts), len(self.nodes))
 
 
-class Graph:
+class LogicGraph:
     """The nodes that some roots need, with chains made flat: leaves first, and children before parents.
 
     `atom` and `instant` have an entry for each leaf.

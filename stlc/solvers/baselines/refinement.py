@@ -39,7 +39,7 @@ WARM = {"max_iter": 40, "mu_init": 1e-6, "warm_start_init_point": "yes"} | {
 
 
 @dataclass(frozen=True, eq=False)
-class Subproblem:
+class Targets:
     """What one solve is asked for, besides its witnesses."""
 
     root: int  # of the graph
@@ -52,7 +52,7 @@ class Refined:
     z: np.ndarray
     merit: float  # the scaled cost, with the penalties
     violation: float
-    asked: Subproblem
+    asked: Targets
     witnesses: np.ndarray  # which leaves
     solver: dict[str, np.ndarray]  # for a warm start
 
@@ -82,7 +82,7 @@ class WitnessSolver:
             "g": ca.vertcat(form.defects, form.lifted + ca.mtimes(sharing, slacks)),
         }
         self._cold = Ipopt(self.run, self._program, OPTIONS | COLD)
-        self._usual = Subproblem(constraints.root, BACK_OFF * ~constraints.equality)
+        self._usual = Targets(constraints.root, BACK_OFF * ~constraints.equality)
 
     def _transcription(self) -> Transcription:
         instance = self.nominal.instance
@@ -98,7 +98,7 @@ class WitnessSolver:
     def solve(
         self,
         z: np.ndarray,
-        asked: Subproblem,
+        asked: Targets,
         past: tuple[np.ndarray, int] | None = None,
         warm: Refined | None = None,
     ) -> Refined:
@@ -191,7 +191,7 @@ class WitnessSolver:
             gaps, factor = form.gaps_at(best.z), 1.5 ** (attempt + 1)
             raised = constraints.raised_floors(plan, best.witnesses, gaps, form.gap_scale, factor)
             floors = np.maximum(best.asked.floors, raised) + BACK_OFF * 2**attempt * ~constraints.equality
-            best = self.solve(best.z, Subproblem(best.asked.root, floors, form.shooting.errors(trace)))
+            best = self.solve(best.z, Targets(best.asked.root, floors, form.shooting.errors(trace)))
         if plan.confirmed and np.abs(best.z).max() > DIVERGED:
             self.run.results.unbounded = self.nominal.is_plant
         return Candidate(best, plan)

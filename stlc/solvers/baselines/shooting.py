@@ -24,9 +24,7 @@ MOST_SUBSTEPS = 4096
 class Shooting:
     def __init__(self, instance: Instance) -> None:
         self.instance = instance
-        rough = instance.scales.substeps
-        # Fourth-order substeps are stable over a little less than the integrator's fifth-order ones.
-        self.substeps = min(rough + rough // 2, MOST_SUBSTEPS)
+        self.substeps = min(instance.scales.fixed_substeps, MOST_SUBSTEPS)
         self._step = self._step_function()
         self._given = self._given_by_step()
         self._integrator, self._path = instance.integrator(), instance.known_path.copy()

@@ -14,7 +14,7 @@ from stlc.ir.requirements import AT_FIRST_SAMPLE
 from stlc.ir.system import POINTWISE, constants
 from stlc.ir.windows import EVER
 from stlc.solvers.baselines.constraints import Constraints
-from stlc.solvers.baselines.graph import Graph, GraphBuilder
+from stlc.solvers.baselines.graph import GraphBuilder, LogicGraph
 from stlc.solvers.baselines.instants import Atom
 from stlc.solvers.baselines.logic import Unroller
 from stlc.solvers.baselines.shooting import Shooting
@@ -200,7 +200,7 @@ class Transcription:
         clause_set, builder = ClauseSet(), GraphBuilder()
         (tree,) = clause_set.lower([Demand(rho.data)])
         unroller = Unroller(builder, self.constraints.instants, clause_set.clauses, as_number=True)
-        graph = Graph(builder, unroller.unroll(tree, EVER))
+        graph = LogicGraph(builder, unroller.unroll(tree, EVER))
         rows = self._rows(self.instance.system.causal([atom.gap for atom in graph.atoms]))
         places = (graph.atom * self.size + graph.instant).tolist()
         leaves = ca.horzcat(*rows).T[places] if places else ca.MX(0, 1)

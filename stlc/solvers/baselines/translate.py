@@ -14,7 +14,7 @@ from stlc.ir.fields.table import Table
 from stlc.ir.geometry import convex_turn, signed_distance
 from stlc.ir.operators import OPERATORS, TINY
 from stlc.planning.run import NotApplicable
-from stlc.solvers.baselines.graph import ALL, ANY, Graph
+from stlc.solvers.baselines.graph import ALL, ANY, LogicGraph
 
 FAR = 1e6  # stands for infinity in smooth robustness
 INLINED_VERTICES = 32  # a polygon with more stays one function, called for each sample
@@ -86,7 +86,7 @@ def _depth(polygon: Polygon) -> Any:
     return ca.Function("depth", symbols, translate([depth], dict(zip(point, symbols))), options)
 
 
-def smooth(graph: Graph, nodes: Iterable[int]) -> Any:
+def smooth(graph: LogicGraph, nodes: Iterable[int]) -> Any:
     """The function from leaves and a sharpness to some nodes' log-sum-exp robustness (Pant et al., 2017)."""
     leaves, sharpness = ca.SX.sym("leaves", graph.leaf_count), ca.SX.sym("sharpness")
 

@@ -59,11 +59,11 @@ class Network:
     def gradient(self, scaled: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """Of half the layers' mean squared error, by the weights. Rows are samples, already scaled."""
         *values, outputs = self._forward(scaled)
-        slopes, parts = (outputs - wanted) / len(wanted), []
+        errors, parts = (outputs - wanted) / len(wanted), []
         for layer, below in zip(self.layers()[::-1], values[::-1]):
-            parts += [slopes.sum(0), (below.T @ slopes).ravel()]
+            parts += [errors.sum(0), (below.T @ errors).ravel()]
             if below is not values[0]:
-                slopes = slopes @ layer[:-1].T * (below > 0)
+                errors = errors @ layer[:-1].T * (below > 0)
         return np.concatenate(parts[::-1])
 
     def fit(

@@ -89,7 +89,7 @@ def train(
 
 
 def _guide(teacher: Teacher, network: Network, features: np.ndarray) -> GuideNetwork:
-    problem, predicates = teacher.problem, tuple(each.label for each in teacher.learner.kernels.predicates)
+    problem, predicates = teacher.problem, tuple(each.label for each in teacher.learner.rollouts.predicates)
     bounds = features[:, len(problem.x) + len(predicates) :]
     seen, ahead = np.array([bounds.min(axis=0), bounds.max(axis=0)]), teacher.ahead
     return GuideNetwork(network, labels(problem.states), labels(problem.inputs), predicates, ahead, seen)

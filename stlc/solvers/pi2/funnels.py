@@ -1,4 +1,7 @@
-"""Funnels: those a mission gives, those derived from its formulas, and their adaptation."""
+"""Funnels (Varnai, 2019, sections 4.1 and 6.2): the bounds γ(t) < Γ(t) between which a predicate is kept.
+
+Guidance grows with the depth ξ = (Γ - height) / (Γ - γ). A mission gives the bounds, or they are ramps.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,10 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stlc.ir.expr import TIME, evaluate
-from stlc.ir.problem import Problem
 from stlc.ir.system import constants
+from stlc.planning.instance import Instance
 from stlc.solvers.pi2.guidance import KNEE
 from stlc.solvers.pi2.predicates import Predicate
+from stlc.solvers.pi2.timetables import Booking
 
 
 @dataclass(frozen=True)
@@ -18,9 +22,9 @@ class Funnels:
 
     lower: np.ndarray  # γ
     upper: np.ndarray  # Γ
-    floor: np.ndarray  # adaptation keeps γ between these two,
-    ceiling: np.ndarray
-    narrowest: np.ndarray  # and Γ this far above it
+    floor: np.ndarray  # the lowest that adaptation takes γ
+    ceiling: np.ndarray  # the highest
+    narrowest: np.ndarray  # the least that it leaves between γ and Γ
 
     @classmethod
     def between(cls, lower: np.ndarray, upper: np.ndarray, ceiling: np.ndarray) -> "Funnels":
@@ -29,19 +33,19 @@ class Funnels:
         return cls(lower, upper, lower, ceiling, narrowest)
 
     def adapted(self, heights: np.ndarray, rate: float) -> "Funnels":
-        """Equation 6.2, whose one freedom is spent on holding Γ for as long as γ leaves room."""
+        """Equation 6.2: move γ so that the heights lie at the gain's knee. Γ moves only to keep above it."""
         target = self.upper - (self.upper - heights) / KNEE
         lower = self.lower + rate * np.where(np.isfinite(target), target - self.lower, 0)
         lower = np.minimum(np.maximum(lower, self.floor), self.ceiling)
         return replace(self, lower=lower, upper=np.maximum(self.upper, lower + self.narrowest))
 
 
-class Given:
+class GivenFunnels:
     """The bounds that a mission spells out. The others are NaN."""
 
-    def __init__(self, problem: Problem, predicates: Sequence[Predicate], signals: np.ndarray) -> None:
-        values = {**constants(problem), TIME: problem.times, **dict(zip(problem.w, signals))}
-        self.margins = np.array([predicate.margin for predicate in predicates]).reshape(-1, 1)
+    def __init__(self, instance: Instance, predicates: Sequence[Predicate], margins: np.ndarray) -> None:
+        problem, self._margins = instance.problem, margins
+        values = {**constants(problem), TIME: problem.times, **dict(zip(problem.w, instance.signals))}
         self.lower, self.upper = np.full((2, len(predicates), problem.steps + 1), np.nan)
         for predicate, lower, upper in zip(predicates, self.lower, self.upper):
             funnel = predicate.funnel
@@ -50,7 +54,8 @@ class Given:
                 if bound is not None:
                     row[:] = evaluate([bound], values)[0]
                     wrong |= ~np.isfinite(row)
-            if (wrong := wrong | (upper <= lower)).any():
+            wrong |= upper <= lower
+            if wrong.any():
                 what = f"the funnel of `{predicate.name}` is not open at t = {wrong.argmax() * problem.dt:g}"
                 advice = "keep both bounds finite, and `upper` above `lower`"
                 raise problem.error("bad-value", what, funnel.span, advice)
@@ -61,18 +66,18 @@ class Given:
         derived = np.isnan(self.lower)
         lower = np.where(derived, np.fmin(tops - depths, self.upper - widths), self.lower)
         upper = np.where(np.isnan(self.upper), lower + widths, self.upper)
-        return Funnels.between(lower, upper, np.where(derived, tops, self.margins))
+        return Funnels.between(lower, upper, np.where(derived, tops, self._margins))
 
 
 def ramps(
-    schedule: Sequence[tuple[int, float, float]],
+    bookings: Sequence[Booking],
     slopes: Sequence[float],
     deepest: np.ndarray,
     times: np.ndarray,
 ) -> np.ndarray:
     """How far under its margin each predicate may be: more, the further from a time when it must hold."""
     depths = deepest.repeat(len(times), axis=1)
-    for (index, first, last), slope in zip(schedule, slopes):
+    for (index, first, last), slope in zip(bookings, slopes):
         away = np.maximum(np.maximum(first - times, times - last), 0)
         depths[index] = np.minimum(depths[index], slope * away)
     return depths

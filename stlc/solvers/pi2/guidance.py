@@ -1,4 +1,11 @@
-"""The guidance laws of the thesis's chapter 4, as expressions. Each adds to a feedforward."""
+"""The guidance laws of Varnai (2019, chapter 4), as expressions. Each adds to a feedforward.
+
+Predicate i has a depth ξᵢ in its funnel, a gain κᵢ = S(ξᵢ), a direction vᵢ in the inputs, and a weight
+αᵢ = ξᵢ / Σξ.
+
+    simple      u = Σ αᵢ κᵢ vᵢ / (|vᵢ|² + Δ)               eq. 4.19
+    improved    (Σ αᵢ vᵢ vᵢᵀ + Δ I) u = Σ αᵢ κᵢ vᵢ         eq. 4.30
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +18,7 @@ from stlc.ir.expr import ONE, ZERO, Expr, Operand, dot, substitute, total, var, 
 from stlc.ir.polynomials import horner
 from stlc.ir.problem import Problem
 from stlc.ir.saturation import saturated
-from stlc.solvers.pi2.predicates import Model, Predicate, memoryless
+from stlc.solvers.pi2.predicates import ControlAffine, Predicate, memoryless
 
 KNEE = 0.8  # ξs: where the gain turns from linear to exponential
 GROWTH = 14.5915  # of that exponential, such that the gain is 2 at the funnel's lower edge
@@ -22,7 +29,7 @@ _TINY = 1e-12
 _EXPONENTIAL = [(GROWTH / 4) ** k / math.factorial(k) for k in range(7)]
 
 
-class Guide(Protocol):
+class LearnedGuidance(Protocol):
     """A learned law, which sees the state and the coming lower bounds of some predicates' funnels."""
 
     @property
@@ -31,6 +38,8 @@ class Guide(Protocol):
     @property
     def ahead(self) -> Sequence[float]: ...
 
+    def __hash__(self) -> int: ...
+
     def check(self, problem: Problem) -> None: ...
 
     def expressions(self, problem: Problem, values: Sequence[Expr], bounds: Sequence[Expr]) -> list[Expr]:
@@ -38,7 +47,7 @@ class Guide(Protocol):
 
 
 def coming(lower: np.ndarray, ahead: Sequence[float], dt: float) -> np.ndarray:
-    """The rows that a guide sees. Past the horizon a bound keeps its last value."""
+    """The rows that a network sees. Past the horizon a bound keeps its last value."""
     samples = np.arange(lower.shape[1])
     return np.vstack([lower[:, np.minimum(samples + round(lead / dt), samples[-1])] for lead in ahead])
 
@@ -50,68 +59,76 @@ def gain(depth: Expr) -> Expr:
     return depth.at_most(KNEE) + (rise - 1) * (1 / GROWTH) + rise * (depth - 1).at_least(0)
 
 
-def funnelled(model: Model, predicates: Sequence[Predicate], improved: bool, scaled: bool) -> list[Expr]:
+def funnelled(
+    dynamics: ControlAffine, predicates: Sequence[Predicate], improved: bool, scaled: bool
+) -> list[Expr]:
     """The simple or the improved combination, plus the feedforward.
 
     If `scaled`, inputs count in units of their "size" and each predicate's rate in units of its "rate".
     """
-    u, count = model.problem.u, len(predicates)
+    problem, count = dynamics.problem, len(predicates)
+    u = problem.u
     sizes = variables("size", len(u)) if scaled else [ONE] * len(u)
     rates = variables("rate", count) if scaled else [ONE] * count
     bounds = zip(predicates, variables("upper", count), variables("steepness", count))
-    depths = [ZERO.at_least((upper - each.height) * steepness) for each, upper, steepness in bounds]  # ξ
+    depths = [ZERO.at_least((upper - each.height) * steepness) for each, upper, steepness in bounds]
     inputs = variables("feedforward", len(u))
 
-    def push(slopes: list[list[Expr]], weights: list[Expr]) -> None:
-        slopes = [[v * (size / rate) for v, size in zip(row, sizes)] for row, rate in zip(slopes, rates)]
+    def push(directions: list[list[Expr]], weights: list[Expr]) -> None:
+        directions = [
+            [v * (size / rate) for v, size in zip(row, sizes)] for row, rate in zip(directions, rates)
+        ]
         combine = _improved if improved else _simple
-        for j, action in enumerate(combine(slopes, weights, [gain(depth) for depth in depths], len(u))):
+        for j, action in enumerate(combine(directions, weights, [gain(depth) for depth in depths], len(u))):
             inputs[j] += _finite(action) * sizes[j]
 
-    push([predicate.slopes for predicate in predicates], depths)
+    push([predicate.input_gains for predicate in predicates], depths)
 
     # An input that no predicate's rate shows may steer those that do, as a unicycle's turn does (eq. 4.43).
-    direct = [any(predicate.slopes[j] is not ZERO for predicate in predicates) for j in range(len(u))]
-    if not all(direct):
-        known = {leaf: value if acts else ZERO for leaf, value, acts in zip(u, inputs, direct)}
-        held = dict(zip(u, substitute(memoryless(saturated(model.problem)), known)))
-        columns = [[ZERO] * len(c) if acts else substitute(c, held) for c, acts in zip(model.columns, direct)]
-        slopes, weights = [], []
-        for predicate, depth, rate in zip(predicates, depths, rates):
-            progress = dot(predicate.slopes, u)
-            progress, *turning = substitute([progress, *gradient(progress, model.problem.x)], held)
-            slopes.append([dot(turning, column) * (TURNING if scaled else ONE) for column in columns])
-            weights.append(depth * (progress * (-DEFERENCE / rate)).at_most(20).apply("exp"))  # eq. 4.46
-        push(slopes, weights)
+    direct = [any(predicate.input_gains[j] is not ZERO for predicate in predicates) for j in range(len(u))]
+    if all(direct):
+        return inputs
+    known = {leaf: value if acts else ZERO for leaf, value, acts in zip(u, inputs, direct)}
+    held = dict(zip(u, substitute(memoryless(saturated(problem)), known)))
+    columns = [[ZERO] * len(c) if acts else substitute(c, held) for c, acts in zip(dynamics.columns, direct)]
+    directions, weights = [], []
+    for predicate, depth, rate in zip(predicates, depths, rates):
+        progress = dot(predicate.input_gains, u)
+        progress, *by_state = substitute([progress, *gradient(progress, problem.x)], held)
+        directions.append([dot(by_state, column) * (TURNING if scaled else ONE) for column in columns])
+        weights.append(depth * (progress * (-DEFERENCE / rate)).at_most(20).apply("exp"))  # eq. 4.46
+    push(directions, weights)
     return inputs
 
 
-def linear(model: Model) -> list[Expr]:
+def linear(dynamics: ControlAffine) -> list[Expr]:
     """The baseline -K x, plus the feedforward. x counts from the start; K = I for x' = u and T = 10."""
-    problem = model.problem
+    problem = dynamics.problem
     away = [state - origin for state, origin in zip(problem.x, variables("origin", len(problem.x)))]
     rate = min(10 / problem.steps, 1) / var("step")
     return [
         forward - dot(column, away) * (rate / dot(column, column).at_least(1e-30))
-        for forward, column in zip(variables("feedforward", len(problem.u)), model.columns_at_rest)
+        for forward, column in zip(variables("feedforward", len(problem.u)), dynamics.columns_at_rest)
     ]
 
 
 def _finite(action: Expr) -> Expr:
-    """Where a predicate has no value or no slope, the feedforward acts alone."""
+    """Where a predicate has no value or no gradient, the feedforward acts alone."""
     return action if action is ZERO else action.apply("abs").below(1e30, action, 0)
 
 
-def _simple(slopes: list[list[Expr]], weights: list[Expr], gains: list[Expr], inputs: int) -> list[Expr]:
+def _simple(directions: list[list[Expr]], weights: list[Expr], gains: list[Expr], inputs: int) -> list[Expr]:
     """Equation 4.19."""
     share = 1 / total(weights).at_least(_TINY)
-    pushes = [w * k / (dot(v, v) + DAMPING) for v, w, k in zip(slopes, weights, gains)]
-    return [dot(pushes, [v[j] for v in slopes]) * share for j in range(inputs)]
+    pushes = [w * k / (dot(v, v) + DAMPING) for v, w, k in zip(directions, weights, gains)]
+    return [dot(pushes, [v[j] for v in directions]) * share for j in range(inputs)]
 
 
-def _improved(slopes: list[list[Expr]], weights: list[Expr], gains: list[Expr], inputs: int) -> list[Expr]:
+def _improved(
+    directions: list[list[Expr]], weights: list[Expr], gains: list[Expr], inputs: int
+) -> list[Expr]:
     """Equation 4.30, with both sides multiplied by the sum of the weights."""
-    columns = [[v[j] for v in slopes] for j in range(inputs)]
+    columns = [[v[j] for v in directions] for j in range(inputs)]
     weighted = [[w * v for w, v in zip(weights, column)] for column in columns]
     ridge = total(weights).at_least(_TINY) * DAMPING
     lower = [[dot(weighted[i], columns[j]) + ridge * (i == j) for j in range(i + 1)] for i in range(inputs)]
@@ -119,7 +136,7 @@ def _improved(slopes: list[list[Expr]], weights: list[Expr], gains: list[Expr], 
 
 
 def _solve(lower: list[list[Expr]], right: list[Expr]) -> list[Expr]:
-    """Elimination on the lower triangle of a positive definite matrix. Zeros cost nothing."""
+    """By LDLᵀ elimination, given the lower triangle of a positive definite matrix. Zeros cost nothing."""
     size, ratios = len(right), {}
     inverses: list[Operand] = []
     for k in range(size):

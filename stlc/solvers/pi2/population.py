@@ -32,15 +32,16 @@ from stlc.runtime.program import Binding
 from stlc.runtime.rollout import Block
 from stlc.runtime.scans import run_steps
 
-UNTAKEN, UNFINISHED, HALFWAY, STEP, KEY, START, STOP = range(7)  # the entries of `Shared.board`
+UNTAKEN, UNFINISHED, HALFWAY, STEP, KEY, START, STOP = range(7)  # the entries of `JobBoard.status`
+KERNEL, TABLE, SCALARS, DRAWS, PROGRAM, OUTPUTS = range(6)  # of a row of `JobBoard.workspaces`
 ROLL, ROLL_MEAN, UPDATE = range(3)
 SLICES = 4  # of the horizon, in the update
-PATIENCE = 1 << 21  # idle looks at the board, about a millisecond, before a helper thread goes to sleep
+PATIENCE = 1 << 21  # idle looks at the board, about a millisecond, before a spare thread goes to sleep
 
 
-class Shared(NamedTuple):
-    board: np.ndarray
-    benches: np.ndarray  # a row a thread, and last the last block's own: see `_bench`
+class JobBoard(NamedTuple):
+    status: np.ndarray
+    workspaces: np.ndarray  # a row for each thread, and one more for the block that holds the mean
     draws: np.ndarray  # [block, input, sample, lane]: what each rollout added to the parameters
     scores: np.ndarray  # [output, rollout]; the very last lane is the mean's
     weights: np.ndarray
@@ -64,7 +65,7 @@ def _replace(builder: Any, address: Any, old: Any, new: Any) -> Any:
     return builder.extract_value(builder.cmpxchg(pointer(builder, old.type, address), old, new, "seq_cst"), 1)
 
 
-def _bench(block: Block, scoring: Binding) -> list[int]:
+def _addresses(block: Block, scoring: Binding) -> list[int]:
     """A kernel, its table and scalars, the table's rows for the draws, a program, and that one's outputs."""
     table = block.table.ctypes.data
     draws = table + 8 * (len(block.table) - len(block.records))
@@ -73,22 +74,22 @@ def _bench(block: Block, scoring: Binding) -> list[int]:
 
 
 @inner
-def _roll(shared: Shared, thread: int, block: int, start: int, stop: int) -> None:
+def _roll(shared: JobBoard, thread: int, block: int, start: int, stop: int) -> None:
     """Some steps of a block, and its scores if they are its last."""
-    draws, board = shared.draws, shared.board
-    bench = shared.benches[thread if block < len(draws) - 1 else len(shared.benches) - 1]
+    draws, status = shared.draws, shared.status
+    own = shared.workspaces[thread if block < len(draws) - 1 else len(shared.workspaces) - 1]
     for row in range(draws.shape[1]):
-        store(bench[3], row, np.int64(draws[block, row].ctypes.data))
-    store(bench[2], 0, np.float64(board[KEY] + block))
-    call(bench[0], bench[1], bench[2], start, stop)
-    if stop == board[STOP]:
-        run_steps(SIXTEEN, bench[4])
+        store(own[DRAWS], row, np.int64(draws[block, row].ctypes.data))
+    store(own[SCALARS], 0, np.float64(status[KEY] + block))
+    call(own[KERNEL], own[TABLE], own[SCALARS], start, stop)
+    if stop == status[STOP]:
+        run_steps(SIXTEEN, own[PROGRAM])
         for row in range(len(shared.scores)):
-            store(shared.scores[row].ctypes.data, block, load(SIXTEEN, bench[5 + row], 0))
+            store(shared.scores[row].ctypes.data, block, load(SIXTEEN, own[OUTPUTS + row], 0))
 
 
 @inner
-def _moments(shared: Shared, start: int, stop: int) -> None:
+def _moments(shared: JobBoard, start: int, stop: int) -> None:
     """The weighted means of the draws, into `shift`, and of their products, into `factor`."""
     draws, weights = shared.draws.ctypes.data, shared.weights.ctypes.data
     blocks, inputs, length = shared.draws.shape[:3]
@@ -120,7 +121,7 @@ def _subtract(out: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
 
 
 @inner
-def _update(shared: Shared, start: int, stop: int) -> None:
+def _update(shared: JobBoard, start: int, stop: int) -> None:
     """Algorithm 1, lines 10 and 11."""
     shift, factor, floor = shared.shift, shared.factor, shared.floor
     _moments(shared, start, stop)
@@ -138,15 +139,15 @@ def _update(shared: Shared, start: int, stop: int) -> None:
 
 
 @inner
-def _do(shared: Shared, thread: int, job: int) -> None:
+def _do(shared: JobBoard, thread: int, job: int) -> None:
     """Jobs count down. The last block is rolled in halves, first and last, so that threads end together."""
-    board, last = shared.board, len(shared.draws) - 1
-    start, stop, halfway = board[START], board[STOP], board.ctypes.data + 8 * HALFWAY
+    status, last = shared.status, len(shared.draws) - 1
+    start, stop, halfway = status[START], status[STOP], status.ctypes.data + 8 * HALFWAY
     block, middle = last, (start + stop) // 2
-    if board[STEP] == UPDATE:
+    if status[STEP] == UPDATE:
         _update(shared, start + (stop - start) * job // SLICES, start + (stop - start) * (job + 1) // SLICES)
         return
-    if board[STEP] == ROLL:
+    if status[STEP] == ROLL:
         if job > last:
             stop = middle
         elif job > 0:
@@ -161,10 +162,10 @@ def _do(shared: Shared, thread: int, job: int) -> None:
 
 
 @compiled
-def _work(shared: Shared, thread: int, jobs: int) -> None:
+def _work(shared: JobBoard, thread: int, jobs: int) -> None:
     """Thread 0 posts `jobs` and stays until they are done. The others stay while there is work."""
-    idle, board = 0, shared.board.ctypes.data
-    untaken, unfinished = board + 8 * UNTAKEN, board + 8 * UNFINISHED
+    idle, status = 0, shared.status.ctypes.data
+    untaken, unfinished = status + 8 * UNTAKEN, status + 8 * UNFINISHED
     _add(unfinished, jobs)
     _add(untaken, jobs)
     while idle < PATIENCE if thread else _peek(unfinished) > 0:
@@ -177,25 +178,25 @@ def _work(shared: Shared, thread: int, jobs: int) -> None:
 
 
 class Population:
-    """`benches` has a block and its scoring for each thread, and one more for the last of the `blocks`.
+    """`workspaces` has a block and its scoring for each thread, and one more for the last of the `blocks`.
 
     A block's `records` are its draws. `close` ends the threads.
     """
 
     def __init__(
         self,
-        benches: Sequence[tuple[Block, Binding]],
+        workspaces: Sequence[tuple[Block, Binding]],
         blocks: int,
         factor: np.ndarray,
         floor: float,
         start: int,
     ) -> None:
-        (block, scoring), self._benches = benches[0], benches
+        (block, scoring), self._workspaces = workspaces[0], workspaces
         inputs, length = block.records.shape[:2]
         self.shift = np.zeros((inputs, length))
-        self._shared = Shared(
+        self._shared = JobBoard(
             np.array([0, 0, 0, ROLL, 0, start, block.steps], np.int64),
-            np.array([_bench(*bench) for bench in benches], np.int64),
+            np.array([_addresses(*each) for each in workspaces], np.int64),
             empty(LANES, blocks * inputs, length).reshape(blocks, inputs, length, WIDTH),
             np.zeros((len(scoring.outputs), blocks * WIDTH), np.float32),
             np.zeros(blocks * WIDTH, np.float32),
@@ -204,8 +205,8 @@ class Population:
             float(floor),
         )
         _work(self._shared, 0, 0)  # so that it is this thread that compiles
-        self._pool = ThreadPoolExecutor(max(len(benches) - 2, 1))
-        self._helpers: list[Future[None] | None] = [None] * (len(benches) - 2)
+        self._pool = ThreadPoolExecutor(max(len(workspaces) - 2, 1))
+        self._helpers: list[Future[None] | None] = [None] * (len(workspaces) - 2)
         self._calls = self._stalls = self._alone_until = 0
         self._quickest: dict[int, float] = {}
 
@@ -214,13 +215,13 @@ class Population:
 
     def roll_mean(self) -> np.ndarray:
         """The mean's scores, as a column."""
-        self._shared.board[STEP] = ROLL_MEAN
+        self._shared.status[STEP] = ROLL_MEAN
         _work(self._shared, 0, 1)
         return self._shared.scores[:, -1:].astype(float)
 
     def roll(self, key: int) -> np.ndarray:
         """Every lane's scores, a column each. Each block takes a random key, from `key` on."""
-        self._shared.board[KEY], self._shared.board[HALFWAY] = key, 0
+        self._shared.status[KEY], self._shared.status[HALFWAY] = key, 0
         self._share(ROLL, len(self._shared.draws) + 1)
         return self._shared.scores.astype(float)
 
@@ -230,14 +231,14 @@ class Population:
         self._share(UPDATE, SLICES)
 
     def _share(self, step: int, jobs: int) -> None:
-        self._shared.board[STEP], began = step, time.perf_counter()
+        self._shared.status[STEP], began = step, time.perf_counter()
         self._calls += 1
         sharing = self._calls > self._alone_until
         for index, helper in enumerate(self._helpers if sharing else ()):
             if helper is None or helper.done():
                 self._helpers[index] = self._pool.submit(_work, self._shared, index + 1, 0)
         _work(self._shared, 0, jobs)
-        # A busy machine puts a helper aside in the middle of a job, and all wait: go alone for a while.
+        # On a busy machine a thread may be suspended within a job, and all wait. Then use one for a while.
         seconds = time.perf_counter() - began
         self._quickest[step] = quickest = min(self._quickest.get(step, seconds), seconds)
         if sharing and seconds > 3 * quickest + 1e-3:

@@ -1,21 +1,22 @@
-"""Which predicates guidance can push on, and when a mission needs each of them to hold."""
+"""Which predicates guidance can push on (Varnai, 2019, section 4.1).
+
+They are the mission's own, and not its clauses: a funnel or a trained network may name a whole `and`.
+"""
 
 import math
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from stlc.ir.calculus import gradient
 from stlc.ir.corners import smooth_parts
 from stlc.ir.expr import TIME, ZERO, Expr, dot, kinds, substitute, var, walk, without
 from stlc.ir.formula import (
-    Always,
     And,
     Eventually,
     Exact,
     Formula,
-    Or,
-    Release,
-    Until,
     Window,
     children,
     comparisons,
@@ -23,59 +24,57 @@ from stlc.ir.formula import (
     normal_form,
 )
 from stlc.ir.problem import Funnel, Problem
-from stlc.ir.semantics import FIRST, STEP, Number
+from stlc.ir.requirements import task_margin
+from stlc.ir.semantics import FIRST, MARGIN, STEP, Number
 from stlc.ir.system import formulas_in
+from stlc.solvers.pi2.crowds import Crowd, thinned
 
 LOOK = var("look")  # how far ahead in time a predicate of higher relative degree is read
-DEEPEST = 3  # look-aheads, so relative degree four
-MOST_DEMANDS = 2000
-_OF_THE_STATE = {"state", "signal", "param", "time"}
-
-Pick = Callable[[Hashable], float]  # makes each free choice, as a number from 0 to 1
-Stretch = tuple[Formula, float, float]  # it must hold from the first time to the last
+MOST_LOOKS = 3  # so relative degree four
+_OF_THE_STATE = {"state", "signal", "param", "time", "obstacle"}
 
 
 @dataclass(frozen=True)
 class Predicate:
     value: Expr  # its robustness
-    height: Expr  # what its funnel bounds: `value`, at the state that the drift leads to if `depth` > 0
-    depth: int  # its relative degree, less one
-    slopes: list[Expr]  # the thesis's v(x): what each input adds to the height's rate
-    margin: float
+    height: Expr  # what its funnel bounds: `value`, at the state that the drift leads to if `looks` > 0
+    looks: int  # its relative degree, less one
+    input_gains: list[Expr]  # the thesis's v(x): what each input adds to the height's rate
     name: str | None
     label: str  # its name, or else its text
     funnel: Funnel
+    margins: set[Expr] = field(default_factory=set)  # of the tasks that use it
 
 
-class Model:
-    """The model as guidance sees it: x' = f(x) + g(x) u, with no memory."""
+class ControlAffine:
+    """The dynamics as guidance sees them: x' = f(x) + g(x) u, with no memory."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, x, u = problem, problem.x, problem.u
+        self.problem = problem
         rates = memoryless(problem.dynamics)
         if problem.integrator == "discrete":
-            rates = [(following - state) / STEP for state, following in zip(x, rates)]
-        self.rest = dict.fromkeys(u, ZERO)
-        self.drift = substitute(rates, self.rest)
-        self.columns = [list(column) for column in zip(*(gradient(rate, u) for rate in rates))]
-        self.columns_at_rest = [substitute(column, self.rest) for column in self.columns]
+            rates = [(following - state) / STEP for state, following in zip(problem.x, rates)]
+        rest = dict.fromkeys(problem.u, ZERO)
+        self.drift = substitute(rates, rest)
+        self.columns = [list(column) for column in zip(*(gradient(rate, problem.u) for rate in rates))]
+        self.columns_at_rest = [substitute(column, rest) for column in self.columns]
 
-    def slopes(self, height: Expr) -> list[Expr]:
+    def input_gains(self, height: Expr) -> list[Expr]:
         """Equation 4.3."""
         by_state = gradient(height, self.problem.x)
         return [dot(by_state, column) for column in self.columns_at_rest]
 
-    def reach(self, value: Expr) -> tuple[Expr, int] | None:
-        """A predicate as far along the drift as it takes for an input to show, and how far that is."""
+    def looked_ahead(self, value: Expr) -> tuple[Expr, int] | None:
+        """A predicate as far along the drift as it takes for an input to show, and how many looks that is."""
         ahead = {state: state + LOOK * rate for state, rate in zip(self.problem.x, self.drift)}
-        for depth in range(DEEPEST + 1):
-            acting = [slope is not ZERO for slope in self.slopes(value)]
-            if any(acting) and (depth or not self._sampled_chain(value, acting)):
-                return value, depth
+        for looks in range(MOST_LOOKS + 1):
+            acting = [gain is not ZERO for gain in self.input_gains(value)]
+            if any(acting) and (looks or not self._is_sampled_chain(value, acting)):
+                return value, looks
             (value,) = substitute([value], ahead | {TIME: TIME + LOOK})
         return None
 
-    def _sampled_chain(self, value: Expr, acting: list[bool]) -> bool:
+    def _is_sampled_chain(self, value: Expr, acting: list[bool]) -> bool:
         """A sampled double integrator's input shows in the position at once, but acts by the velocity."""
         if self.problem.integrator != "discrete":
             return False
@@ -89,99 +88,72 @@ def memoryless(roots: Iterable[Expr]) -> list[Expr]:
     return substitute(without("prev", roots), {FIRST: 0})
 
 
-class Demands:
-    """The mission's formulas, cut at the predicates that guidance works on."""
+class GuidedFormulas:
+    """The mission's formulas as `roots`, cut at the parts that guidance works on.
 
-    def __init__(self, model: Model) -> None:
-        problem, self._model, self._number = model.problem, model, Number()
+    `leaves` gives each such part's place among the `predicates`, or None if no input can move it.
+    """
+
+    def __init__(self, dynamics: ControlAffine, with_crowds: bool) -> None:
+        problem, self._dynamics, self._number = dynamics.problem, dynamics, Number()
         self._names = {self._number.lower(named): named.name for named in problem.predicates}
         funnels = problem.funnels
-        self._given = {value: funnels[name] for value, name in self._names.items() if name in funnels}
-        self._found: dict[Expr, Predicate | None] = {}
-        self._leaves: dict[Formula, Expr] = {}
-        self._horizon, self._dt = problem.steps * problem.dt, problem.dt
-        goals = [Eventually(Window(), goal) for goal in formulas_in(problem, "time_to")]
-        roots = [(normal_form(task.formula), task.margin) for task in problem.tasks]
-        roots += [(normal_form(goal), problem.margin) for goal in goals]
-        roots += [(smooth_parts(limit.as_task()), 0.0) for limit in problem.limits if not limit.whole_plan]
-        self._roots = [formula for formula, _ in roots]
-        seen: set[Formula] = set()
-        for formula, margin in sorted(roots, key=lambda root: -root[1]):
-            self._collect(formula, margin, seen)
-        for value in self._given:
-            self._add(value, problem.margin)
-        self.predicates = [predicate for predicate in self._found.values() if predicate]
-        self._places = {predicate.value: index for index, predicate in enumerate(self.predicates)}
+        self._funnels = {value: funnels[name] for value, name in self._names.items() if name in funnels}
+        self.predicates: list[Predicate] = []
+        self.leaves: dict[Formula, int | None] = {}
+        self._places: dict[Expr, int | None] = {}
 
-    def _collect(self, formula: Formula, margin: float, seen: set[Formula]) -> None:
+        roots = [(normal_form(task.formula), task_margin(index)) for index, task in enumerate(problem.tasks)]
+        roots += [
+            (normal_form(Eventually(Window(), goal)), MARGIN) for goal in formulas_in(problem, "time_to")
+        ]
+        roots += [(smooth_parts(limit.as_task()), ZERO) for limit in problem.limits if not limit.whole_plan]
+        self.roots = [formula for formula, _ in roots]
+        crowds: list[Crowd] = []
+        if with_crowds:
+            self.roots, crowds = thinned(self.roots, self._has_funnel)
+        for root, (_, margin) in zip(self.roots, roots):
+            self._collect(root, margin, set())
+        for value in self._funnels:
+            if value not in self._places:
+                self._add(value, MARGIN)
+        # Each crowd that an input can move, with the height of its first stand-in.
+        self.crowds = {
+            crowd: self.predicates[place].height
+            for crowd in crowds
+            if (place := self.leaves.get(crowd.stand_ins[0])) is not None
+        }
+
+    def margins(self, scalars: Mapping[Expr, float]) -> np.ndarray:
+        """What each predicate must reach, as a column."""
+        found = [max(scalars.get(margin, 0.0) for margin in each.margins) for each in self.predicates]
+        return np.array(found).reshape(-1, 1)
+
+    def _has_funnel(self, formula: Formula) -> bool:
+        return bool(self._funnels) and self._number.value(formula) in self._funnels
+
+    def _collect(self, formula: Formula, margin: Expr, seen: set[Formula]) -> None:
         if formula in seen:
             return
         seen.add(formula)
-        if not is_temporal(formula):
-            value = self._number.value(formula)
-            if value in self._given or not isinstance(formula, And | Exact):
-                self._leaves[formula] = value
-                self._add(value, margin, " or ".join(part.text for part in comparisons(formula)))
-                return
+        if not is_temporal(formula) and (self._has_funnel(formula) or not isinstance(formula, And | Exact)):
+            text = " or ".join(part.text for part in comparisons(formula))
+            self.leaves[formula] = self._add(self._number.value(formula), margin, text)
+            return
         for part in children(formula):
             self._collect(part, margin, seen)
 
-    def _add(self, value: Expr, margin: float, text: str = "") -> None:
-        if value in self._found:
-            return
-        self._found[value] = None
-        finite = all(math.isfinite(expr.data) for expr in walk([value]) if expr.op == "const")
-        if finite and kinds(value) <= _OF_THE_STATE and (reached := self._model.reach(value)):
-            name, funnel = self._names.get(value), self._given.get(value, Funnel())
-            slopes = self._model.slopes(reached[0])
-            self._found[value] = Predicate(value, *reached, slopes, margin, name, name or text, funnel)
-
-    def schedule(self, pick: Pick) -> list[tuple[int, float, float]]:
-        """One way to meet the mission: predicates, each with the times from and to which it holds."""
-        found: list[tuple[int, float, float]] = []
-        pending: list[tuple[*Stretch, Hashable]] = [(root, 0, 0, key) for key, root in enumerate(self._roots)]
-        for _ in range(MOST_DEMANDS):
-            if not pending:
-                break
-            formula, first, last, key = pending.pop()
-            if formula not in self._leaves:
-                parts = self._parts(formula, first, last, pick, key)
-                pending += [(*part, (key, index)) for index, part in enumerate(parts) if part[1] <= part[2]]
-            elif self._leaves[formula] in self._places:
-                found.append((self._places[self._leaves[formula]], first, last))
-        return found
-
-    def _parts(self, formula: Formula, first: float, last: float, pick: Pick, key: Hashable) -> list[Stretch]:
-        """What must hold, and when, for a formula to hold from `first` to `last`."""
-
-        def choose(what: Hashable) -> float:
-            return pick((key, "choice", what))
-
-        match formula:
-            case Or(parts):
-                return [(parts[min(int(choose(0) * len(parts)), len(parts) - 1)], first, last)]
-            case Always(window, body) | Release(window, _, body):
-                near, far = self._delays(window)
-                return [(body, max(first + near, 0), min(last + far, self._horizon))]
-            case Eventually(window, body):
-                return [(body, time, time) for time in self._visits(window, first, last, choose)]
-            case Until(window, left, right):
-                visits = self._visits(window, first, last, choose)
-                kept = (visits[0], last) if window.past else (first, visits[-1])
-                return [(left, *kept), *((right, time, time) for time in visits)]
-        return [(part, first, last) for part in children(formula)]
-
-    def _delays(self, window: Window) -> tuple[float, float]:
-        return (-window.end, -window.start) if window.past else (window.start, window.end)
-
-    def _visits(self, window: Window, first: float, last: float, pick: Pick) -> list[float]:
-        """Times such that each window that opens from `first` to `last` holds one."""
-        near, far = self._delays(window)
-        earliest, latest = max(first + near, 0), min(first + far, self._horizon)
-        visits, end = [earliest + pick("time") * (latest - earliest)], min(last + near, self._horizon)
-        while visits[-1] < end and len(visits) < MOST_DEMANDS:
-            if end - visits[-1] <= latest - visits[0] and pick("delay") > 0.5:  # spares a visit
-                return [time + end - visits[-1] for time in visits]
-            gap = max((far - near) * min(0.5 + 0.75 * pick("period"), 1), self._dt)
-            visits.append(min(visits[-1] + gap, self._horizon))
-        return visits
+    def _add(self, value: Expr, margin: Expr, text: str = "") -> int | None:
+        if value not in self._places:
+            self._places[value] = None
+            finite = all(math.isfinite(expr.data) for expr in walk([value]) if expr.op == "const")
+            if finite and kinds(value) <= _OF_THE_STATE and (found := self._dynamics.looked_ahead(value)):
+                height, looks = found
+                name, funnel = self._names.get(value), self._funnels.get(value, Funnel())
+                gains = self._dynamics.input_gains(height)
+                self._places[value] = len(self.predicates)
+                self.predicates.append(Predicate(value, height, looks, gains, name, name or text, funnel))
+        place = self._places[value]
+        if place is not None:
+            self.predicates[place].margins.add(margin)
+        return place

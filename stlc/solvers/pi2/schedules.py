@@ -1,7 +1,7 @@
-"""Funnels for a mission that gives none: a short search over ways to meet its formulas.
+"""Funnels for a mission that gives none, by random search and then hill climbing over schedules.
 
-A schedule is a few numbers from 0 to 1. They choose each `or`, the time of each visit, the pace
-towards it, the funnels' shape, and the look-ahead. It is judged by one rollout under guidance alone.
+A schedule is a few numbers from 0 to 1. They choose a timetable, the pace towards each of its bookings, the
+funnels' shape, and the look-ahead. It is judged by one rollout under guidance alone.
 """
 
 import math
@@ -10,13 +10,13 @@ from operator import itemgetter
 
 import numpy as np
 
-from stlc.ir.expr import TIME, evaluate, variables
-from stlc.ir.system import constants
-from stlc.solvers.pi2.funnels import Given, ramps
+from stlc.ir.expr import evaluate, variables
+from stlc.solvers.pi2.funnels import GivenFunnels, ramps
 from stlc.solvers.pi2.guidance import TURNING
 from stlc.solvers.pi2.learner import Learner
-from stlc.solvers.pi2.objective import Objective
+from stlc.solvers.pi2.objective import PenalisedCost
 from stlc.solvers.pi2.predicates import LOOK
+from stlc.solvers.pi2.timetables import Booking, timetable
 
 Choices = dict[Hashable, float]
 STARTS = 300
@@ -25,76 +25,91 @@ PENALTY = 1e3  # mild, since learning mends a near miss
 FIRMNESS = 0.3  # the price of slack: firm funnels keep more samples feasible, which one rollout does not show
 
 
-class Schedules:
+class _Picker:
+    """Gives a schedule's numbers, and draws those that it lacks. `used` has the ones asked for."""
+
+    def __init__(self, choices: Choices, random: np.random.Generator) -> None:
+        self._choices, self._random = choices, random
+        self.used: Choices = {}
+
+    def __call__(self, key: Hashable) -> float:
+        if key not in self.used and key in self._choices:
+            self.used[key] = self._choices[key]
+        elif key not in self.used:  # the ends are drawn often: a deadline is often the best time
+            self.used[key] = _clipped(self._random.uniform(-0.15, 1.3))
+        return self.used[key]
+
+    def between(self, key: Hashable, low: float, high: float) -> float:
+        """On a logarithmic scale."""
+        return low * (max(high, low) / low) ** self(key)
+
+
+class ScheduleSearch:
     """`pilot` holds the states of some unguided rollouts: [state, sample, rollout]."""
 
-    def __init__(self, learner: Learner, given: Given, pilot: np.ndarray) -> None:
-        run, problem = learner.run, learner.run.problem
-        self.learner, self.given, self.problem = learner, given, problem
-        self.predicates = predicates = learner.kernels.predicates
-        self.horizon = problem.steps * problem.dt
-        self.look = math.sqrt(problem.dt * self.horizon)  # at which `rates` are measured
-        self.depths = np.array([predicate.depth for predicate in predicates])
-        self.rates = self._rates(pilot)
-        now = constants(problem) | dict(
-            zip(learner.kernels.system.leaves, run.instance.known[:, run.instance.start])
-        )
-        self.lacking = given.margins[:, 0] - np.nan_to_num(evaluate([each.value for each in predicates], now))
-        self.random = np.random.default_rng([run.options.seed, 1])
+    def __init__(self, learner: Learner, given: GivenFunnels, pilot: np.ndarray) -> None:
+        self._learner, self._given, self._problem = learner, given, learner.run.problem
+        instance, predicates = learner.run.instance, learner.rollouts.predicates
+        self._horizon = self._problem.steps * self._problem.dt
+        self._usual_look = math.sqrt(self._problem.dt * self._horizon)  # at which `_rates` are measured
+        self._looks = np.array([predicate.looks for predicate in predicates])
+        self._rates = self._typical_rates(pilot)
+        now = learner.leaves_at(instance.known[: len(pilot), instance.start], instance.start)
+        values = np.nan_to_num(evaluate([predicate.value for predicate in predicates], now))
+        self._lacking = learner.margins[:, 0] - values
+        self._random = np.random.default_rng([learner.run.options.seed, 1])
 
-    def _rates(self, pilot: np.ndarray) -> np.ndarray:
-        """How fast the inputs can typically change each predicate."""
-        run, problem, sizes = self.learner.run, self.problem, self.learner.sizes[:, 0]
-        picked = np.linspace(run.instance.start, problem.steps, 12).astype(int)
-        values = {**constants(problem), LOOK: self.look, TIME: problem.times[picked, None]}
-        values |= dict(
-            zip([*problem.x, *problem.w], [*pilot[:, picked], *run.instance.signals[:, picked, None]])
-        )
-        slopes = iter(evaluate([slope for each in self.predicates for slope in each.slopes], values))
-        with np.errstate(all="ignore"):
-            speeds = [np.sqrt(sum((next(slopes) * size) ** 2 for size in sizes)) for _ in self.predicates]
-        useful = [np.extract(np.isfinite(each) & (each > 0), each) for each in speeds]
-        return np.array([np.quantile(each, 0.75) if len(each) else 1.0 for each in useful])
+    def _typical_rates(self, pilot: np.ndarray) -> np.ndarray:
+        """How fast the inputs can change each predicate."""
+        learner = self._learner
+        samples = np.linspace(learner.run.instance.start, self._problem.steps, 12).astype(int)
+        leaves = learner.leaves_at(pilot[:, samples], samples[:, None]) | {LOOK: self._usual_look}
+        rates = []
+        for predicate in learner.rollouts.predicates:
+            gains = evaluate(predicate.input_gains, leaves)
+            speeds = np.sqrt(sum((gain * size) ** 2 for gain, size in zip(gains, learner.sizes[:, 0])))
+            useful = np.extract(np.isfinite(speeds) & (speeds > 0), speeds)
+            rates.append(np.quantile(useful, 0.75) if len(useful) else 1.0)
+        return np.array(rates)
 
     def apply(self, choices: Choices) -> Choices:
         """Guide by these choices, drawing those that are missing. Returns the ones used."""
-        learner, problem, used = self.learner, self.problem, {}
-
-        def pick(key: Hashable) -> float:
-            if key not in used:  # the ends are drawn often: a deadline is often the best time
-                used[key] = choices[key] if key in choices else _clipped(self.random.uniform(-0.15, 1.3))
-            return used[key]
-
-        def within(key: Hashable, low: float, high: float) -> float:
-            return low * (max(high, low) / low) ** pick(key)
-
-        look = within("look", 2 * problem.dt, self.horizon / 4) if self.depths.any() else self.look
-        rates = self.rates * (look / self.look) ** self.depths
-        schedule, pace, slopes = learner.kernels.demands.schedule(pick), within("pace", 0.1, 1.5), []
-        earliest = {index: first for index, first, _ in sorted(schedule, reverse=True)}
-        for index, first, _ in schedule:
-            # A ramp is steep enough to pass under the start, where the inputs could keep up with that.
-            wait = max(first - learner.run.instance.start * problem.dt, problem.dt)
-            least = min(self.lacking[index] / wait, 2 * rates[index])
-            if least > 0 and first == earliest[index]:
-                slopes.append(least * within(("haste", index), 1, 4))
-            else:
-                slopes.append(max(rates[index] * pace * within(("pace", index), 0.5, 2), least))
-        depths = ramps(schedule, slopes, 10 * self.horizon * rates[:, None], problem.times)
-        tick = max(problem.dt, self.horizon / 1000)  # a funnel under a few steps wide would chatter
-        widths = rates[:, None] * tick * within("width", 3, 30)
-        tops = self.given.margins - widths * _slack(pick("slack"))
+        learner, problem, pick = self._learner, self._problem, _Picker(choices, self._random)
+        look = self._usual_look
+        if self._looks.any():
+            look = pick.between("look", 2 * problem.dt, self._horizon / 4)
+        rates = self._rates * (look / self._usual_look) ** self._looks
+        bookings = timetable(learner.rollouts.formulas, problem, pick)
+        deepest = 10 * self._horizon * rates[:, None]
+        depths = ramps(bookings, self._slopes(bookings, rates, pick), deepest, problem.times)
+        tick = max(problem.dt, self._horizon / 1000)  # a funnel under a few steps wide would chatter
+        widths = rates[:, None] * tick * pick.between("width", 3, 30)
+        tops = learner.margins - widths * _slack(pick("slack"))
         learner.set({LOOK: look, TURNING: 10 * tick, **dict(zip(variables("rate", len(rates)), rates))})
-        learner.guide_by(self.given.filled(tops, depths, widths + depths * pick("taper")))
-        return used
+        learner.guide_by(self._given.filled(tops, depths, widths + depths * pick("taper")))
+        return pick.used
 
-    def search(self, objective: Objective) -> None:
+    def _slopes(self, bookings: list[Booking], rates: np.ndarray, pick: _Picker) -> list[float]:
+        """Of the ramp to each booking. It passes under the start, if the inputs could keep up."""
+        dt, pace = self._problem.dt, pick.between("pace", 0.1, 1.5)
+        earliest = {index: first for index, first, _ in sorted(bookings, reverse=True)}
+        slopes = []
+        for index, first, _ in bookings:
+            wait = max(first - self._learner.run.instance.start * dt, dt)
+            least = min(self._lacking[index] / wait, 2 * rates[index])
+            if least > 0 and first == earliest[index]:
+                slopes.append(least * pick.between(("haste", index), 1, 4))
+            else:
+                slopes.append(max(rates[index] * pace * pick.between(("pace", index), 0.5, 2), least))
+        return slopes
+
+    def search(self, objective: PenalisedCost) -> None:
         """Leave the learner with the best schedule found: by random starts, then variations on the best."""
-        run, value = self.learner.run, itemgetter(0)
+        run, value = self._learner.run, itemgetter(0)
 
         def scored(choices: Choices) -> tuple[float, Choices]:
             used = self.apply(choices)
-            return objective(self.learner.roll_mean(), PENALTY)[0] + FIRMNESS * _slack(used["slack"]), used
+            return objective(self._guided_rollout(), PENALTY)[0] + FIRMNESS * _slack(used["slack"]), used
 
         field = [scored({}), *(scored({}) for _ in range(STARTS - 1) if not run.over)]
         for kept, variations in ROUNDS:
@@ -103,11 +118,20 @@ class Schedules:
                 if not run.over:
                     field[index] = min(scored(self._varied(field[index][1])), field[index], key=value)
         self.apply(min(field, key=value)[1])
+        if self._learner.rollouts.crowds:
+            self._guided_rollout()
+
+    def _guided_rollout(self) -> np.ndarray:
+        """Among many obstacles, a first rollout shows which are near."""
+        scores = self._learner.roll_mean()
+        return self._learner.roll_mean() if self._learner.watch_nearest() else scores
 
     def _varied(self, choices: Choices) -> Choices:
-        keys, stride, varied = list(choices), 10 ** self.random.uniform(-1.7, -0.3), dict(choices)
-        for index in self.random.integers(len(keys), size=self.random.integers(1, 4)):
-            varied[keys[index]] = _clipped(varied[keys[index]] + stride * self.random.normal())
+        """With one to three numbers moved, by a stride that is itself drawn."""
+        random, keys, varied = self._random, list(choices), dict(choices)
+        stride = 10 ** random.uniform(-1.7, -0.3)
+        for index in random.integers(len(keys), size=random.integers(1, 4)):
+            varied[keys[index]] = _clipped(varied[keys[index]] + stride * random.normal())
         return varied
 
 

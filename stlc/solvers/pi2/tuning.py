@@ -6,14 +6,16 @@ import numpy as np
 
 from stlc.ir.expr import variables
 from stlc.ir.problem import Settings
-from stlc.solvers.pi2.funnels import Funnels, Given
+from stlc.solvers.pi2.funnels import Funnels, GivenFunnels
 from stlc.solvers.pi2.guidance import DAMPING
 from stlc.solvers.pi2.learner import Learner
-from stlc.solvers.pi2.objective import CLAUSES, Clauses, Objective
-from stlc.solvers.pi2.schedules import Schedules
+from stlc.solvers.pi2.objective import PenalisedCost
+from stlc.solvers.pi2.schedules import ScheduleSearch
+from stlc.solvers.pi2.scores import PARTS, Scores
 
 SPREAD = 0.01  # the variance, in units of an input's size, that a sample's feedforward ends with
 PILOT = 0.5  # the same for the pilot rollouts, which measure scales
+LEAST_DAMPING = 1e-5  # float32 needs a little regularization
 BACK_OFF = 1e-3  # a cubic penalty leaves a shortfall, so it aims this many units past each margin
 
 
@@ -34,26 +36,27 @@ def with_defaults(settings: Settings, steps: int) -> Settings:
     return replace(defaults, **{name: value for name, value in asdict(settings).items() if value is not None})
 
 
-def prepare(learner: Learner, clauses: Clauses, settings: Settings) -> Objective:
+def prepare(learner: Learner, settings: Settings) -> PenalisedCost:
     """Give the learner its scales, funnels and first feedforward. Returns what it is to minimise."""
-    run, predicates = learner.run, learner.kernels.predicates
-    problem, stated = run.problem, run.problem.settings
-    given = Given(problem, predicates, run.instance.signals[:, : problem.steps + 1])
-    learner.set({DAMPING: max(settings.regularization or 0, 1e-5)})  # float32 needs a little
+    run, predicates, stated = learner.run, learner.rollouts.predicates, learner.run.problem.settings
+    given = GivenFunnels(run.instance, predicates, learner.margins)
+    learner.set({DAMPING: max(settings.regularization or 0, LEAST_DAMPING)})
     if stated.covariance is None:
         scale_inputs(learner)
-    published = Objective(clauses, clauses.margins[:, None], np.ones((len(clauses.margins), 1)))
-    unscaled = stated.regularization is None or any(predicate.depth for predicate in predicates)
-    deriving = bool(predicates) and (not given.complete or (unscaled and not run.options.guide))
-    measured = published
+    scores = run.instance.model.derived(Scores)
+    margins = np.array([max(learner.constants.get(each, 0.0), 0.0) for each in scores.margins]).reshape(-1, 1)
+    published = measured = PenalisedCost(scores, margins, aims=margins, units=np.ones(margins.shape))
+
+    needs_rates = stated.regularization is None or any(predicate.looks for predicate in predicates)
+    deriving = bool(predicates) and (not given.complete or (needs_rates and not run.options.guide))
     if deriving or not stated.penalty:
-        scores, states = pilot(learner)
-        measured = in_measured_units(published, scores)
+        pilot_scores, pilot_states = pilot(learner)
+        measured = in_measured_units(published, pilot_scores)
     if deriving:
         run.report("deriving funnels")
-        Schedules(learner, given, states).search(measured)
+        ScheduleSearch(learner, given, pilot_states).search(measured)
     else:
-        learner.guide_by(Funnels.between(given.lower, given.upper, given.margins))
+        learner.guide_by(Funnels.between(given.lower, given.upper, learner.margins))
     if run.options.warm is not None:
         plan = run.confirm(run.options.warm.inputs)
         learner.match(plan.states.T, plan.inputs.T)
@@ -61,10 +64,10 @@ def prepare(learner: Learner, clauses: Clauses, settings: Settings) -> Objective
 
 
 def scale_inputs(learner: Learner) -> None:
+    """The feedforward starts in the middle of each input's range, unless a network gives the inputs."""
     scales, inputs = learner.run.instance.scales, learner.run.instance.model.input_columns
-    middles, sizes = scales.middle[inputs], scales.sizes[inputs]
-    learner.feedforward[:] = 0 if learner.kernels.guide else middles[:, None]
-    learner.set(dict(zip(variables("size", len(sizes)), sizes)))
+    learner.feedforward[:] = 0 if learner.rollouts.network else scales.middle[inputs, None]
+    learner.set(dict(zip(variables("size", len(learner.feedforward)), scales.sizes[inputs])))
 
 
 def pilot(learner: Learner) -> tuple[np.ndarray, np.ndarray]:
@@ -75,11 +78,11 @@ def pilot(learner: Learner) -> tuple[np.ndarray, np.ndarray]:
     return found
 
 
-def in_measured_units(objective: Objective, scores: np.ndarray) -> Objective:
-    """Count the cost and each clause in units of their spread over some rollouts."""
-    units = np.array([spread(row) for row in scores[CLAUSES:][: len(objective.aims)]])[:, None]
-    aims, cost_unit = objective.aims + BACK_OFF * units, spread(objective.worth(scores))
-    return Objective(objective.clauses, aims, units, cost_unit, summed=True)
+def in_measured_units(objective: PenalisedCost, scores: np.ndarray) -> PenalisedCost:
+    """Count the cost and each part in units of their spread over some rollouts."""
+    units = np.array([spread(row) for row in scores[PARTS:][: len(objective.aims)]]).reshape(-1, 1)
+    aims = objective.margins + BACK_OFF * units
+    return replace(objective, aims=aims, units=units, cost_unit=spread(objective.worth(scores)), summed=True)
 
 
 def spread(values: np.ndarray) -> float:

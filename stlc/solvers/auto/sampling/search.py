@@ -76,8 +76,7 @@ class Searcher:
     def __init__(self, instance: Instance) -> None:
         model, problem = instance.model, instance.problem
         self._instance, self.integrator = instance, instance.integrator()
-        # Fourth-order substeps are stable over a little less than the integrator's fifth-order ones.
-        self._substeps = substeps = instance.scales.substeps + instance.scales.substeps // 2
+        self._substeps = substeps = instance.scales.fixed_substeps
         self._kernels = model.derived(_Kernels, substeps > 1)
         self.scoring = model.derived(Scoring, instance.history is not None)
         self._rows = np.concatenate([instance.signals, [instance.ahead]], dtype=float)
