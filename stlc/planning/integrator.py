@@ -11,6 +11,7 @@ from stlc.runtime.stepping import ADAPTIVE, SIGNALS, STEP_KERNEL, SWITCHES, Feed
 
 NO_LOG, NO_GAINS = np.zeros((0, 0)), np.zeros((0, 0, 0))
 SHORTEST_SUBSTEP = 2.0**-16  # of a segment. Stiffer dynamics are refused.
+DIVERGED = 64  # times the usual substeps
 SHORTEST_CHATTER = 2.0**-10  # the same where the dynamics switch, since a sliding mode uses up any allowance
 
 
@@ -57,6 +58,11 @@ class Integrator:
             least=SHORTEST_CHATTER if blocks[:, SWITCHES].any() else SHORTEST_SUBSTEP,
         )
         self.refresh()
+
+    def impatient(self, substeps: int) -> "Integrator":
+        """From now on a rollout that needs far more than the usual `substeps` is lost: it has diverged."""
+        self.stepper = self.stepper._replace(least=max(self.stepper.least, 1 / (DIVERGED * substeps)))
+        return self
 
     def refresh(self) -> None:
         self.stepper.scalars[:, SIGNALS + self.stepper.signals :] = self.scalars[self.dynamics.scalars]

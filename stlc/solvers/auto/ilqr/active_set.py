@@ -134,15 +134,14 @@ class Lister:
         rigour: Rigour,
         overrides: Overrides,
         steps: tuple[int, int],
-        columns: np.ndarray | None = None,
     ) -> ActiveSet:
-        """Those that the inputs of a range of steps can change. With `columns`, a mask, only what reads those."""
+        """Those that the inputs of a range of steps can change."""
         points, stretches = [self._fixed_points, self._witness_points(choice)], []
         if rigour.between:
             stretches = [self._fixed_stretches, self._witness_stretches(choice)]
         skin = None
         if self.culls and (overrides.dropped is None or not overrides.dropped[self._culled].all()):
-            skin, near_points, near_stretches = self._near(path, columns)
+            skin, near_points, near_stretches = self._near(path)
             points.append(near_points)
             stretches += [near_stretches] * rigour.between
         clauses, samples = np.concatenate(points, axis=1)
@@ -162,7 +161,7 @@ class Lister:
         if overrides.dropped is not None:
             kept = ~overrides.dropped[keys % self._model.clauses.count]
             keys, order = keys[kept], order[kept]
-        return self._active_set(keys, shares[order], path, choice, rigour, skin, overrides, columns)
+        return self._active_set(keys, shares[order], path, choice, rigour, skin, overrides)
 
     def _active_set(
         self,
@@ -173,18 +172,8 @@ class Lister:
         rigour: Rigour,
         skin: np.ndarray | None,
         overrides: Overrides,
-        columns: np.ndarray | None,
     ) -> ActiveSet:
         table, (cost_clauses, cost_nodes) = self._model.clauses, self._cost_terms
-        if columns is not None:
-            reads = table.reading(columns)
-            kept, own = reads[keys % table.count], reads[cost_clauses]
-            keys, shares, cost_clauses, cost_nodes = (
-                keys[kept],
-                shares[kept],
-                cost_clauses[own],
-                cost_nodes[own],
-            )
         places, clauses = np.divmod(keys, table.count)
         nodes, kinds = np.divmod(places, KINDS)
         samples, at_sample, costs = self._mesh.steps[nodes], kinds == AT_SAMPLE, len(cost_clauses)
@@ -269,7 +258,7 @@ class Lister:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The keys and the shares of the constraints that some stretches need, where they have little room."""
         mesh, roles, table = self._mesh, self.roles, self._model.clauses
-        clauses, nodes, starts, ends, opens = self._by_segment(stretches)
+        clauses, nodes, starts, ends, opens = self._by_segment(self._beyond_margins(stretches, path))
         at_start = (nodes * KINDS + AT_SAMPLE) * table.count + clauses
         sampled = np.sort(np.append(sample_keys, -1))
 
@@ -299,6 +288,26 @@ class Lister:
         near = ~(items.values > reach) | self._culled[clauses]
         return keys[near], shares[near]
 
+    @cached_property
+    def _margins(self) -> np.ndarray:
+        """By clause: the room that it keeps at samples, and need not keep between them."""
+        table, path = self._model.clauses, self._instance.known_path
+        items = table.items(np.tile(np.arange(table.count), 2), 1, keep=False)
+        items.rows[table.count :, AHEAD] = 1
+        clause_values.evaluate(self._table, items, path)
+        margins = np.nan_to_num(items.values[: table.count] - items.values[table.count :])
+        return margins * ~(self.roles.jumps | self.roles.reads_signals)
+
+    def _beyond_margins(self, stretches: _Stretches, path: np.ndarray) -> _Stretches:
+        """Less the whole steps that are too short to use up a clause's margin."""
+        if not self._margins.any():
+            return stretches
+        moves = np.abs(np.diff(path[self._mesh.first], axis=0)) / self._instance.scales.sizes
+        strides = moves[:, self._model.continuous].max(axis=1, initial=0)
+        is_safe = self._margins[stretches.clauses] > 2 * strides[stretches.steps]
+        is_safe &= (stretches.starts == 0) & (stretches.ends == 1)
+        return _Stretches(*(column[~is_safe] for column in vars(stretches).values()))
+
     def _by_segment(self, stretches: _Stretches) -> tuple[np.ndarray, ...]:
         """Clauses, nodes, starts and ends by segment of the mesh, and whether each is its stretch's first."""
         mesh, free = self._mesh, stretches.steps >= self._instance.start
@@ -323,9 +332,7 @@ class Lister:
         crowds = [clauses[self._culled[clauses]] for clauses in self.roles.invariants]
         return Hierarchy(self._model.clauses, self._instance.trace_view, crowds)
 
-    def _near(
-        self, path: np.ndarray, columns: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray, _Stretches]:
+    def _near(self, path: np.ndarray) -> tuple[np.ndarray, np.ndarray, _Stretches]:
         """The skin, and the obstacles within it. The skin is thinned until few enough are."""
         instance, tuning, width = self._instance, self._tuning, len(self._model.system.leaves)
         hierarchy, first = self._hierarchy, self._mesh.first
@@ -336,15 +343,13 @@ class Lister:
         controls[..., -1] = high
         boxes = boxes_of(controls)
         sizes = instance.scales.sizes * self.roles.obstacle_columns
-        wanted = None if columns is None else self._model.clauses.reading(columns)
         agents = len(self._model.requirements.agents)
-        allowed = tuning.obstacles_in_sight * self._steps * (agents if columns is None else 1)
+        allowed = tuning.obstacles_in_sight * self._steps * agents
         share = tuning.skin
         while True:
             search = Search(0, 1 << 60, False, share * sizes[:width], margins=True)
             points, stretches = [], []
             for nodes, window in zip(hierarchy.roots, self._windows):
-                nodes = nodes if wanted is None else nodes[wanted[hierarchy.first_clauses(nodes)]]
                 roots = np.empty((len(nodes), 3), np.int64)
                 roots[:, 0], roots[:, 1:] = (
                     nodes,

@@ -85,6 +85,7 @@ class Descent:
         self._inverse_squares = table.sizes**-2.0
         self._totals = [model.columns[total] for total in model.requirements.totals]
         self._prices = np.zeros(model.clauses.count)  # by integrand: the merit's derivative by its total
+        self._integrands = len(self._totals) * integrator.steps  # the first items
         self.damping, self.effort = 0.0, 0.0
 
         size = float(integrator.stepper.blocks[:, SIZE].mean())
@@ -115,7 +116,7 @@ class Descent:
         """The merit of items that are evaluated already."""
         active = problem.active
         weights = np.zeros((3, len(items.rows)))
-        integrands = self._integrand_count(active)
+        integrands = self._integrands
         weights[::HESSIAN, integrands : active.costs] = problem.cost_weight
         rooms = items.values[active.costs :] - active.pads
         cost = float(items.values[integrands : active.costs].sum())
@@ -124,13 +125,6 @@ class Descent:
         if anchor := problem.anchor:
             merit += float((anchor.weights * (path[self._samples] - anchor.targets) ** 2).sum()) / 2
         return Point(path, items, rooms, weights, cost, merit, crossings)
-
-    def _integrand_count(self, active: ActiveSet) -> int:
-        if not self._totals:
-            return 0
-        return int(
-            np.isin(active.items.rows[: active.costs, CLAUSE], self._model.requirements.integrands).sum()
-        )
 
     def run(
         self,
@@ -196,7 +190,7 @@ class Descent:
         if (
             self._totals
         ):  # an integrand's curvature counts at the price that the last step found for its total
-            count = self._integrand_count(problem.active)
+            count = self._integrands
             weights[HESSIAN, :count] = self._prices[point.items.rows[:count, CLAUSE]]
         newton.expand(point.items, weights)
         if self._totals:
@@ -234,9 +228,7 @@ class Descent:
         reference = point.path.copy()
         reference[self._samples] += step
         path, blocks = reference.copy(), self.newton.blocks
-        self._integrator.roll(
-            path, *problem.steps, feedback=Feedback(reference, self.newton.model.gains), blocks=blocks
-        )
+        self._integrator.roll(path, *problem.steps, feedback=Feedback(reference, self.newton.model.gains))
         self.effort += (
             1e-5 + (problem.steps[1] - problem.steps[0]) * len(blocks) * self._roll_effort + path.size * 1e-9
         )

@@ -143,26 +143,16 @@ class Newton:
         self._integrator, self._table, self._stepper = integrator, table, integrator.stepper
         self.model = lqr.Quadratic.zeros(self._stepper)
         samples, width = self.model.pivots.shape
-        self._all_owners = np.full((width, 3), -1, np.int64)
+        owners = np.full((width, 3), -1, np.int64)
         for block, (members, row) in enumerate(zip(self._stepper.members, self._stepper.blocks)):
             places = np.arange(row[SIZE])
-            self._all_owners[members[places]] = np.column_stack(
-                [0 * places + block, places, places < row[STATES]]
-            )
+            owners[members[places]] = np.column_stack([0 * places + block, places, places < row[STATES]])
         scratch = np.zeros(width, np.int64), np.zeros(width)
         room = np.zeros((0, 2), np.int64), np.zeros(0)
-        self.into = Assembly(self._all_owners, steps_of_nodes, np.zeros((samples, width)), *room, *scratch)
+        self.into = Assembly(owners, steps_of_nodes, np.zeros((samples, width)), *room, *scratch)
         self.blocks, self._coupled = integrator.blocks, 0
         self._is_linearised = np.zeros(len(self.blocks), bool)
         self.solves = 0  # passes of the Riccati recursion so far
-
-    def restrict(self, blocks: np.ndarray | None) -> None:
-        """Move only these blocks from now on, or all."""
-        self.blocks = self._integrator.blocks if blocks is None else blocks
-        owners = self._all_owners.copy()
-        if blocks is not None:
-            owners[~np.isin(owners[:, BLOCK], blocks), BLOCK] = -1
-        self.into = self.into._replace(owners=owners)
 
     def linearise(self, path: np.ndarray, steps: tuple[int, int], is_linear: np.ndarray) -> int:
         """A linear block's Jacobians are found once, by long differences. Returns how many blocks took work."""

@@ -65,7 +65,6 @@ class Start:
     near: Optimum | None = None  # whose multipliers to begin with
     detached: bool = False  # the plant does not follow `path`
     cutoff: float = np.inf  # give up once the cost is sure to pass this
-    blocks: np.ndarray | None = None  # move only these
     anchor: Anchor | None = None  # a further cost
     cost_weight: float = 1.0  # of the mission's own
     eased: np.ndarray | None = None  # a mask of clauses whose penalties start soft, as the schedule says
@@ -80,7 +79,7 @@ class Refiner:
     ) -> None:
         model = instance.model
         self.instance, self.tuning, self.stopped = instance, tuning, stopped
-        self.integrator = instance.integrator()
+        self.integrator = instance.integrator().impatient(instance.scales.substeps)
         self._scalars = self.integrator.scalars
         self.table = model.clauses.table(self._scalars)
         self.selector = Selector(instance, self.table)
@@ -111,14 +110,12 @@ class Refiner:
     def refine(self, start: Start, schedule: Schedule) -> Optimum | None:
         """The best round's result. None if the path was lost, or the cost passed the cutoff at once."""
         self._set_arrivals(start.choice.arrivals)
-        self.descent.newton.restrict(start.blocks)
         return _Rounds(self, start, schedule).run()
 
     def track_freely(self, path: np.ndarray, anchor: Anchor) -> np.ndarray:
         """The path that minimises an anchor's cost alone, with no constraints. On linear dynamics that is one step."""
         path = path.copy()
         self.integrator.roll(path, self.instance.start)
-        self.descent.newton.restrict(None)
         return self.descent.least_squares(path, anchor, (self.instance.start, self.instance.problem.steps))
 
     def soften(self, gap: float) -> None:
@@ -142,7 +139,6 @@ class _Rounds:
         self.overrides = start.overrides
         self.ease = 1.0 if start.eased is None else schedule.ease
         self.steps = start.steps or (self.instance.start, self.instance.problem.steps)
-        self.columns = None if start.blocks is None else self.descent.newton.into.owners[:, 0] >= 0
 
     def run(self) -> Optimum | None:
         schedule, start = self.schedule, self.start
@@ -157,7 +153,7 @@ class _Rounds:
             earlier_violation = violation
             outcome = self._minimise(rejoin=start.detached and turn == 0)
             cost, multipliers = self._objective(), self.point.multipliers
-            bound = cost - 2 * outcome.expected - float(multipliers @ self.point.rooms)  # the Lagrangian's
+            bound = cost - 2 * outcome.expected - _dot(multipliers, self.point.rooms)  # the Lagrangian's
             if bound > start.cutoff and turn:
                 break
             violation = self._update_duals(outcome, multipliers)
@@ -206,9 +202,7 @@ class _Rounds:
         self._soften()
         if not start.detached:
             path = self._rolled(path)
-        active = refiner.lister.constraints(
-            path, start.choice, start.rigour, self.overrides, self.steps, self.columns
-        )
+        active = refiner.lister.constraints(path, start.choice, start.rigour, self.overrides, self.steps)
         duals = Duals(np.zeros(len(active.keys)), np.ones(len(active.keys)))
         steps = self.steps
         self.problem = Subproblem(
@@ -233,7 +227,7 @@ class _Rounds:
         if self.start.near and path is self.start.near.path and not self.instance.model.requirements.totals:
             return path
         path = path.copy()
-        self.refiner.integrator.roll(path, self.instance.start, blocks=self.descent.newton.blocks)
+        self.refiner.integrator.roll(path, self.instance.start)
         return path
 
     def _soften(self) -> None:
@@ -288,7 +282,7 @@ class _Rounds:
     def _update_duals(self, outcome: Outcome, multipliers: np.ndarray) -> float:
         """Only once the inner problem has converged are its multipliers any good. Returns the violation."""
         violations, duals = self._violations(), self.problem.duals
-        penalised = float(duals.penalties @ np.minimum(self.point.rooms, 0) ** 2)
+        penalised = _dot(duals.penalties, np.minimum(self.point.rooms, 0) ** 2)
         if outcome.expected < 30 * self._tolerance + 0.05 * penalised:
             duals.multipliers[:] = multipliers
             lagging = violations > np.maximum(FEASIBLE, SUFFICIENT_PROGRESS * self.missed)
@@ -317,9 +311,7 @@ class _Rounds:
             choose and old.holds_faces
         )
         if not same or refiner.lister.culls or self.start.rigour.between:
-            active = refiner.lister.constraints(
-                path, choice, self.start.rigour, self.overrides, self.steps, self.columns
-            )
+            active = refiner.lister.constraints(path, choice, self.start.rigour, self.overrides, self.steps)
             count, before = len(active.keys), self.problem.duals
             duals = Duals(np.zeros(count), np.full(count, self.schedule.penalty * self.size))
             missed = np.full(count, np.inf)
@@ -327,6 +319,11 @@ class _Rounds:
             self.problem, self.missed = replace(self.problem, active=active, duals=duals), missed
             self.point = self.descent.evaluate(self.problem, path)
         return float(self._violations().max(initial=0))
+
+
+def _dot(left: np.ndarray, right: np.ndarray) -> float:
+    """BLAS would wake its threads for a long one, which takes far longer than the sum."""
+    return float(np.einsum("i,i", left, right))
 
 
 def _carry(old_keys: np.ndarray, new_keys: np.ndarray, *pairs: tuple[np.ndarray, np.ndarray]) -> None:

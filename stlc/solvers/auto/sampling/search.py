@@ -75,7 +75,7 @@ class Searcher:
 
     def __init__(self, instance: Instance) -> None:
         model, problem = instance.model, instance.problem
-        self._instance, self.integrator = instance, instance.integrator()
+        self._instance, self.integrator = instance, instance.integrator().impatient(instance.scales.substeps)
         self._substeps = substeps = instance.scales.fixed_substeps
         self._kernels = model.derived(_Kernels, substeps > 1)
         self.scoring = model.derived(Scoring, instance.history is not None)
