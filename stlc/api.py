@@ -19,7 +19,7 @@ from stlc.ir.problem import Problem
 
 if TYPE_CHECKING:
     from stlc.apprentice.apprenticeship import Apprenticeship
-    from stlc.control.monte_carlo import Simulation
+    from stlc.control.simulation import Simulation
     from stlc.ir.forecast import Forecast
     from stlc.monitor.checking import Monitor
     from stlc.planning.instance import Instance
@@ -156,11 +156,16 @@ class Mission:
         from stlc.runtime.python_plant import PythonPlant
 
         problem = self.with_params(params)
-        model = self._model if problem.shares_structure(self.problem) else compiler.compile_model(problem)
+        model = self._model_for(problem)
         problem = compiler.choose_method(problem, method, guided)
         return Instance(
             model, problem, _forecast(problem, data), _history(problem, history), plant and PythonPlant(plant)
         )
+
+    def _model_for(self, problem: Problem) -> Model:
+        from stlc.compiler import compile_model
+
+        return self._model if problem.shares_structure(self.problem) else compile_model(problem)
 
     @cached_property
     def _model(self) -> Model:
@@ -214,14 +219,13 @@ class Mission:
         `ranges` gives the lowest and highest start of some states. `data` defaults to the solution's
         signals. Params that were replaced for the solve stay replaced, unless `params` names them.
         """
-        from stlc.compiler import compile_model
         from stlc.control.monte_carlo import Simulator
         from stlc.planning.instance import Instance
-        from stlc.studies.simulate import problem_for, stored_forecast
+        from stlc.studies.simulate import transfer
 
-        problem = problem_for(solution, self.source, params)
-        stored = stored_forecast(solution, problem) if data is None else None
-        instance = Instance(compile_model(problem), problem, stored or _forecast(problem, data))
+        brought = transfer(solution, self._template, params)
+        problem, stored = brought.problem, brought.forecast if data is None else None
+        instance = Instance(self._model_for(problem), problem, stored or _forecast(problem, data))
         return Simulator(instance).run(
             solution.policy, runs, seed=seed, threads=threads or _cores(), ranges=ranges
         )

@@ -10,6 +10,7 @@ solution.Solution      the run's results, as users see them
 import math
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -54,22 +55,36 @@ def solve(instance: Instance, options: Options, clock: Clock | None = None) -> R
     problem, plant = instance.problem, instance.plant
     _check_fits(instance, options.threads)
     run = Run(instance, options, clock)
+    method = resolve_name(METHODS[problem.settings.method])
     with np.errstate(all="ignore"):  # rollouts may diverge, and then they lose
         with run.interruptible():
-            resolve_name(METHODS[problem.settings.method])(run)
+            if any(problem.noise):
+                _solve_under_noise(run, method)
+            else:
+                method(run)
         best = run.results.best or run.offer_rest()
-        if any(problem.noise) and best.finite and not plant and not run.results.interrupted:
-            from stlc.control.reliability import success
+        if plant and isinstance(plant.error, Exception):
+            raise plant.error
+        if plant:
+            plant.error = None  # after Ctrl-C, the policy still has to sample it
+        if any(problem.noise) and best.finite:
+            from stlc.control.reliability import assess
 
-            with run.interruptible():
-                run.results.statistics.setdefault(
-                    "success_rate", success(run, best, run.results.law).success_rate
-                )
-    if plant and isinstance(plant.error, Exception):
-        raise plant.error
-    if plant:
-        plant.error = None  # after Ctrl-C, the policy still has to sample it
+            assess(run)
     return run
+
+
+def _solve_under_noise(run: Run, method: Callable[[Run], None]) -> None:
+    """A method that was asked for a first plan, or given time, does not leave it at an unreliable one."""
+    from stlc.control.reliability import Trials
+    from stlc.solvers.margins import retry_while_unreliable
+
+    trials = Trials(run)
+    run.screen = trials.screen
+    method(run)
+    is_asked = run.options.first or run.options.time_limit is not None
+    if is_asked and run.problem.settings.method != "auto":  # which has made its own room
+        retry_while_unreliable(run, method, trials)
 
 
 def _check_fits(instance: Instance, threads: int) -> None:

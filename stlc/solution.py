@@ -26,8 +26,10 @@ from stlc._util.files import (
 )
 from stlc._util.inputs import InputFiles, spare_inputs
 from stlc._util.interrupts import uninterrupted
+from stlc.control.graph import NEWER_LEAVES
 from stlc.control.policy import Policy
 from stlc.errors import Source, StlcError
+from stlc.ir.forecast import Forecast
 from stlc.ir.problem import Problem, Variable, labels, named
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from stlc.planning.run import Run
 
 FORMAT = 1
+NEWEST_ARCHIVE = 2  # the format of a `policy.npz` that a reader of format 1 could not evaluate
 FILES = ("trajectory.csv", "policy.npz", "result.json", "report.html")
 ATTEMPT = "attempt"  # the subfolder for what must not replace a confirmed plan
 
@@ -52,6 +55,7 @@ class Solution:
     curve: np.ndarray  # a row of rollouts, seconds, cost and robustness for each point
     funnels: dict[str, np.ndarray]  # each predicate's lower and upper bound, where the method has them
     _make_policy: Callable[[], Policy] = field(repr=False)
+    _forecast: Forecast | None = field(default=None, kw_only=True)  # with its changes between samples
     _reward: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)  # an apprentice's, as stored
     _input_files: InputFiles = field(default=(), kw_only=True)  # which `save` and `plot` never replace
 
@@ -86,7 +90,8 @@ class Solution:
         seconds = {"compile": compiling, "solve": solving, "first_satisfying": results.first_satisfying}
         result |= {"seconds": seconds | {"total": solving + compiling}, "files": {}}
         parts = trajectory, plan.states, plan.inputs, np.array(results.curve, float), results.funnels
-        return cls(result, problem.source, *parts, partial(policy_for, run, plan, results.law))
+        make_policy = partial(policy_for, run.instance, plan, results.law)
+        return cls(result, problem.source, *parts, make_policy, _forecast=run.instance.forecast)
 
     def __repr__(self) -> str:
         return f"<Solution {self.status}, cost {self.cost}, robustness {self.robustness}>"
@@ -98,7 +103,7 @@ class Solution:
 
     @property
     def status(self) -> str:
-        """`satisfied`, `below_margin`, `not_found` or `infeasible`."""
+        """`satisfied`, `unreliable`, `unbounded`, `below_margin`, `not_found` or `infeasible`."""
         return self.result["status"]
 
     @property
@@ -188,7 +193,9 @@ class Solution:
         arrays["file_names"] = np.array([name for name, _ in self.source.files], str)
         for index, (_, content) in enumerate(self.source.files):
             arrays[f"file.{index}"] = np.frombuffer(content, np.uint8)
-        return to_npz(arrays, FORMAT)
+        if self._forecast:
+            arrays |= self._forecast.arrays()
+        return to_npz(arrays, NEWEST_ARCHIVE if np.isin(NEWER_LEAVES, arrays["operators"]).any() else FORMAT)
 
 
 def identity(problem: Problem) -> dict[str, Any]:
@@ -201,12 +208,13 @@ def identity(problem: Problem) -> dict[str, Any]:
 def load_solution(folder: str | os.PathLike[str]) -> Solution:
     """Open what `Solution.save` or `--out` wrote. `policy.npz` alone holds all of it."""
     with opened(folder) as (arrays, path):
-        policy = Policy.from_arrays(arrays)
         result = json.loads(str(arrays["result"]))
+        steps = np.inf if "observation" in result else len(arrays["states"]) - 1
+        policy = Policy.from_arrays(arrays, horizon=steps * float(arrays["dt"]))
         names = enumerate(arrays.get("file_names", ()))
         files = tuple((str(name), arrays[f"file.{index}"].tobytes()) for index, name in names)
         states, inputs = arrays["states"], arrays["inputs"]
-        fits = (states.shape[1], inputs.shape[1]) == (policy.states, len(policy.law.inputs))
+        fits = (states.shape[1], inputs.shape[1]) == (policy.states, policy.inputs)
         if not {"status", "mission", "params"} <= set(result) or not (fits or "observation" in result):
             raise ValueError("the parts are not of one solution")
         return Solution(
@@ -218,6 +226,7 @@ def load_solution(folder: str | os.PathLike[str]) -> Solution:
             curve=arrays["curve"],
             funnels=under_prefix("funnel.", arrays),
             _make_policy=lambda: policy,
+            _forecast=Forecast.from_arrays(arrays),
             _reward={key: value for key, value in arrays.items() if key.startswith("reward.")},
         )
 
@@ -260,7 +269,7 @@ def _reaches_target(result: dict[str, Any]) -> bool:
 def opened(folder: str | os.PathLike[str]) -> Iterator[tuple[dict[str, np.ndarray], Path]]:
     """The arrays of a `policy.npz`, and its path. A failure to make sense of them becomes a message."""
     path = Path(folder) / "policy.npz" if Path(folder).is_dir() else Path(folder)
-    with stored_arrays(path, "solution", FORMAT) as arrays:
+    with stored_arrays(path, "solution", NEWEST_ARCHIVE) as arrays:
         yield arrays, path
 
 
@@ -284,7 +293,7 @@ def _reasons(run: Run) -> list[str]:
     results, plan = run.results, run.results.best
     assert plan is not None
     if plan.confirmed:
-        return results.reasons
+        return [*results.reasons, results.unreliable] if results.unreliable else results.reasons
     reasons = [results.proof, *results.reasons] if results.proof else [*results.reasons]
     with run.interruptible():
         from stlc.planning.diagnosis import shortfalls

@@ -313,6 +313,6 @@ def test_a_solution_of_another_system_or_a_later_format_is_refused(solved, missi
     mission.write_text(MISSION.replace("x = 0", "x = [0, 0]").replace("x' = u", "x' = [u, u]"))
     done = run("simulate", mission, path.parent)
     assert done.exit_code == 2 and "the solution is for the states" in done.stderr
-    np.savez(path, **dict(np.load(path)) | {"format": 2})
+    np.savez(path, **dict(np.load(path)) | {"format": 3})
     with pytest.raises(stlc.StlcError, match="newer stlc"):
         stlc.load_solution(path)

@@ -13,7 +13,9 @@ from stlc._util.inputs import InputFiles, input_files
 from stlc.apprentice.dynamics import Dynamics
 from stlc.apprentice.loop import Cycle, Learning, World
 from stlc.apprentice.reward import Reward
-from stlc.control.monte_carlo import Ranges, followed, tally
+from stlc.control.closed_loop import followed
+from stlc.control.disturbances import Ranges
+from stlc.control.simulation import tally
 from stlc.errors import StlcError, missing_extra
 from stlc.ir.problem import Problem
 from stlc.planning.instance import Instance
@@ -141,7 +143,7 @@ def _own_start(problem: Problem, learning: Learning) -> Solution:
     """The policy's run from the spec's own start, confirmed as any plan is."""
     run = Run(Instance(Model(problem)))
     run.results.rollouts = learning.world.steps // problem.steps
-    run.offer(followed(run.instance, learning.policy).inputs)
+    run.offer(run.at_samples(followed(run.instance, learning.policy)).inputs)
     return Solution.of(run)
 
 

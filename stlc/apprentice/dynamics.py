@@ -14,10 +14,12 @@ import numpy as np
 from stlc.apprentice.episodes import Episode, Judge, reads
 from stlc.apprentice.performance import Scale
 from stlc.apprentice.reward import Reward, exemplars, margins, untrained, values_of
+from stlc.apprentice.scores import scores
 from stlc.codegen.emit import LANES
-from stlc.control.monte_carlo import Ranges, Simulator, start_offsets
+from stlc.control.assembly import assemble
+from stlc.control.disturbances import Ranges, start_offsets
+from stlc.control.monte_carlo import Simulator
 from stlc.control.policy import Policy
-from stlc.control.scores import scores
 from stlc.errors import Span, StlcError
 from stlc.ir.calculus import gradient, jacobian
 from stlc.ir.expr import TIME, ZERO, Expr, dot, evaluate, kinds, substitute, variables, walk
@@ -155,9 +157,8 @@ class Dynamics:
     def policy(self) -> Policy:
         """The weights are its table, so one kernel serves every cycle."""
         weights = self.network.weights
-        samples = self.problem.steps if self.system.memories else 1  # a policy counts samples by its table
         inputs = self.network.expressions(self.features, variables("table", len(weights)))
-        return Policy.of(self.problem, Law(inputs, np.transpose([weights] * samples)))
+        return assemble(self.simulator.instance, Law(inputs, weights[:, None]))
 
     def episodes(self, count: int) -> list[Episode]:
         self._roll(self.network.weights, *self._draw(1)[0])
@@ -190,7 +191,7 @@ class Dynamics:
         substeps = self.simulator.instance.scales.substeps
         rollout = Rollout(self.system, law, scalars=weights, noisy=True, substepped=substeps > 1)
         self.block = Block(rollout, problem, np.empty((0, 0)), substeps=substeps)
-        *tasks, _viability, limits, _finite, _cost = scores(self.simulator.problem)
+        *tasks, _viability, limits, _finite, _cost = scores(self.simulator.instance.problem)
         weights = variables("weight", len(reward.model.weights))
         (unclipped,) = reward.model.expressions(reward.features, weights)
         mean_reward = integral(unclipped.at_least(-1).at_most(1)) / problem.times[-1]

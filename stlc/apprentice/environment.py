@@ -90,7 +90,7 @@ class Environment:
 
     def policy(self) -> Policy:
         law = Law(*self.agent.law(self._observation))
-        return Policy(law, len(self._observation), self.env.dt, [], np.zeros((1, 0)))
+        return Policy.of_law(law, len(self._observation), self.env.dt)
 
     def episodes(self, count: int) -> list[Episode]:
         policy = self.policy()

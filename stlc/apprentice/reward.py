@@ -16,13 +16,12 @@ import numpy as np
 
 from stlc._util.files import under_prefix
 from stlc.apprentice.episodes import Episode
-from stlc.control.policy import Policy
+from stlc.control.graph import Graph
 from stlc.errors import StlcError
 from stlc.ir.expr import Expr, evaluate, kinds, substitute, variables
 from stlc.ir.formula import Exact, Formula, children, is_temporal, transform
 from stlc.ir.problem import Problem
 from stlc.ir.semantics import Number
-from stlc.planning.plan import Law
 from stlc.solvers.networks.network import Network
 
 HIDDEN = (12, 12)
@@ -74,8 +73,8 @@ class Reward:
         return Rewarded(env, self, discount)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The features are stored as a policy's expressions are."""
-        graph = Policy(Law(self.features, np.zeros((0, 1))), self.size, 1.0, [], np.zeros((1, 0))).arrays()
+        """The features are stored as a policy's operations are."""
+        graph = Graph(self.size, self.features, columns=()).arrays(constants=())
         model = self.model.arrays() if isinstance(self.model, Network) else {"cells": self.model}
         if self.first_cell:
             model["first_cell"] = np.array(self.first_cell)
@@ -84,9 +83,9 @@ class Reward:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Reward":
         own = under_prefix("reward.", arrays)
-        graph = Policy.from_arrays(own)
+        graph = Graph.from_arrays(own, columns=0, signal_count=0)
         model = own["cells"] if "cells" in own else Network.from_arrays(own)
-        return cls(graph.states, graph.law.inputs, model, int(own.get("first_cell", 0)))
+        return cls(graph.state_count, list(graph.inputs), model, int(own.get("first_cell", 0)))
 
 
 def values_of(

@@ -5,15 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from stlc.control.policy import Policy
+from stlc.errors import StlcError
 from stlc.planning.instance import Instance
 
 
 def drive(
-    instance: Instance, control: Callable[[int, np.ndarray], Any], noise: np.ndarray | None = None
+    instance: Instance,
+    control: Callable[[int, np.ndarray], Any],
+    noise: np.ndarray | None = None,
+    saturate: bool = True,
 ) -> np.ndarray:
     """The trace that results where `control(k, trace)` gives each input, which `Run.at_samples` can judge.
 
-    The inputs are saturated, as a plan's are. `noise` has a row for each step, which is added to the states.
+    `noise` has a row for each step, which is added to the states. A plan's inputs are saturated, so by
+    default these are too.
     """
     model, first = instance.model, instance.mesh.first
     integrator = instance.integrator()
@@ -21,8 +27,21 @@ def drive(
     trace = instance.known.copy()
     for k in range(instance.start, instance.problem.steps):
         path[first[k], model.input_columns] = control(k, trace)
-        integrator.roll(path, k, k + 1, saturate=True)
+        integrator.roll(path, k, k + 1, saturate=saturate)
         if noise is not None:
             path[first[k + 1], : noise.shape[1]] += noise[k]
         trace[:, k : k + 2] = path[first[k : k + 2], : len(trace)].T
     return trace
+
+
+def followed(instance: Instance, policy: Policy) -> np.ndarray:
+    """The trace of a policy's one run without noise. It is NaN from where the policy refuses the states."""
+    problem, own = instance.problem, policy.copy()
+
+    def control(k: int, trace: np.ndarray) -> np.ndarray | float:
+        try:
+            return own(k * problem.dt, trace[: policy.states, k])
+        except StlcError:
+            return np.nan
+
+    return drive(instance, control, saturate=False)

@@ -1,148 +1,229 @@
-"""Feedback policies: a control law as expressions over a table, and its stored form."""
+"""`policy(t, x)`: a graph of operations with one plan's numbers, a clock and a memory."""
 
 import math
 import threading
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from stlc.control.graph import Graph
 from stlc.errors import StlcError
-from stlc.ir.expr import TIME, Expr, const, data, node, substitute, var, variables, walk
-from stlc.ir.fields import stored
-from stlc.ir.operators import OPERATORS
-from stlc.ir.problem import Problem
-from stlc.ir.saturation import retreat, saturated
-from stlc.ir.system import constants, system_of
+from stlc.ir.expr import TIME, Expr, substitute
+from stlc.ir.forecast import Forecast
 from stlc.planning.plan import Law
 
+JITTER = 0.08  # of a step: a call this near a sample is that sample's
+CLOCK_ROUNDING = 1e-9  # of a step: a time this near a sample is on it
 
+
+class Moment(NamedTuple):
+    """When a call is made."""
+
+    time: float
+    sample: int  # that starts its step
+    nominal: float  # the time, with any jitter removed
+
+
+class Recall(IntEnum):
+    """Where a call's memory comes from."""
+
+    AS_BEFORE = 0  # the last call was for the same time, so this one replaces it
+    SAME_STEP = 1
+    NEXT_STEP = 2  # also after steps with no call, through which the last input was held
+    PLAN = 3  # the loop starts, or starts again
+
+    @staticmethod
+    def between(last: Moment | None, now: Moment) -> "Recall":
+        if last is None or now.nominal < last.nominal:
+            return Recall.PLAN
+        if now.sample > last.sample:
+            return Recall.NEXT_STEP
+        return Recall.SAME_STEP if now.nominal > last.nominal else Recall.AS_BEFORE
+
+
+def nominal_time(dt: float) -> Expr:
+    """`Moment.nominal`, for a graph."""
+    nearest = (TIME / dt + 0.5).apply("floor") * dt
+    return (TIME - nearest).apply("abs").below(JITTER * dt, nearest, TIME)
+
+
+@dataclass(eq=False, repr=False)
 class Policy:
     """`policy(t, x)` gives the input for flat states `x` at time `t`, within the input limits.
 
-    A limit on an input's rate counts from the call at the sample before, or else from the plan.
+    `x` may have a row for each of many loops. Under a rate limit or a delay, a policy remembers what it
+    gave and saw, so it serves one loop, or one batch, at a time.
     """
 
-    def __init__(
-        self, law: Law, states: int, dt: float, memory: list[Expr], planned_memory: np.ndarray
-    ) -> None:
-        self.law, self.states, self.dt = law, states, dt
-        self.memory = memory  # the next values of the states after the mission's own
-        self.planned_memory = planned_memory  # (samples, memories)
-        self._sample, self._busy = -2, threading.Lock()
+    graph: Graph
+    table: np.ndarray  # a row for each of the graph's columns, and a column for each sample or for all
+    dt: float
+    horizon: float = math.inf
+    planned_memory: np.ndarray = field(default_factory=lambda: np.zeros((1, 0)))  # (samples, memories)
+    constants: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the values of the graph's
+    forecast: Forecast | None = None  # where the graph reads signals
+
+    def __post_init__(self) -> None:
+        self._loop: _Loop | None = None
+        self._busy = threading.Lock()
 
     @classmethod
-    def of(cls, problem: Problem, law: Law, plan: np.ndarray | None = None) -> "Policy":
-        """Close a law over its mission: the limits, params and signals become part of it.
+    def of_law(cls, law: Law, state_count: int, dt: float) -> "Policy":
+        """With no limits and no horizon. For a mission's policy, see `assembly`."""
+        return cls(Graph(state_count, law.inputs, law.columns), law.table, dt)
 
-        The inputs of a `plan`'s trace keep the limits, so the policy can fall back on them.
-        """
-        system = system_of(replace(problem, tasks=(), cost=None, dynamics=tuple(problem.x), plant=None))
-        count, samples = len(problem.x), law.table.shape[1]
-        known: dict[Expr, Any] = constants(problem)
-        limited = system.causal(saturated(problem, thorough=True))
-        inputs = substitute(limited, dict(zip(problem.u, law.inputs)))
-        trace, table = np.transpose([system.initial(problem)] * samples), law.table
-        if plan is not None:  # its memories are the plant's, and the rows after them join the table
-            rest = plan[len(system.x) - len(system.leaves) :, :samples]
-            system.remember(trace := np.vstack([plan[:count, :samples], trace[count:], rest]), problem)
-            table = np.vstack([table, rest])
-            planned = variables("table", len(table))[len(law.table) :]
-            inputs = retreat(problem, inputs, planned[: len(inputs)])
-            known |= zip(problem.w, planned[len(inputs) + 1 :])
-        memory = substitute(system.remembered, dict(zip(problem.u, inputs)))
-        inputs, memory = substitute(inputs, known), substitute(memory, known)
-        return cls(Law(inputs, table), count, problem.dt, memory, trace[count : len(system.x)].T.copy())
+    def __repr__(self) -> str:
+        return f"<Policy from {self.states} states to {self.inputs} inputs>"
+
+    @property
+    def states(self) -> int:
+        return self.graph.state_count
+
+    @property
+    def inputs(self) -> int:
+        return len(self.graph.inputs)
 
     def __call__(self, t: float, x: Any) -> np.ndarray:
         try:
-            x = np.asarray(x, float)
+            t, x = float(t), np.asarray(x, float)
         except (TypeError, ValueError) as error:
-            raise StlcError(f"the policy takes its states as numbers: {error}") from None
-        if x.shape != (self.states,):
-            if x.ndim == 2 and x.shape[1] == self.states and not self.memory:
-                return np.array([self(t, row) for row in x])
-            raise StlcError(f"the policy takes {self.states} states as a flat array, not shape {x.shape}")
+            raise StlcError(f"the policy takes its time and states as numbers: {error}") from None
+        moment = self.moment(t)
+        with self._busy:  # a loop has one set of buffers
+            if self._loop is None or self._loop.shape != x.shape:
+                if x.ndim not in (1, 2) or x.shape[-1] != self.states:
+                    raise StlcError(
+                        f"the policy takes {self.states} states as a flat array, not shape {x.shape}"
+                    )
+                self._loop = _Loop(self, x.shape)
+            if not _is_finite(x):
+                place = np.argwhere(~np.isfinite(x))[0]
+                raise StlcError(f"the policy takes finite states, but x{place.tolist()} is {x[tuple(place)]}")
+            return self._loop.step(moment, x)
+
+    def reset(self) -> None:
+        """Forget all calls, so that the next goes on from the plan. A call for an earlier time does too."""
+        self._loop = None
+
+    def copy(self) -> "Policy":
+        """The same policy with a memory of its own, for another loop."""
+        return replace(self)
+
+    def moment(self, t: float) -> Moment:
         if not math.isfinite(t):
             raise StlcError(f"the policy takes a finite time, not {t}")
-        with self._busy:  # the kernel has one set of buffers
-            return self._input(t, x)
+        if t > self.horizon + self.dt * (1 + CLOCK_ROUNDING):
+            raise StlcError(
+                f"the policy was planned up to t = {self.horizon:g}, and t = {t:g} is over a step past that"
+            )
+        steps = min(max(t / self.dt, -1.0), 2.0**53)
+        sample = max(math.floor(steps + JITTER), 0)
+        jitter = abs(steps - sample)
+        on_sample = sample * self.dt
+        return Moment(
+            on_sample if jitter < CLOCK_ROUNDING else t, sample, on_sample if jitter < JITTER else t
+        )
 
-    def _input(self, t: float, x: np.ndarray) -> np.ndarray:
-        run, values, table = self._compiled
-        k = min(max(int(t / self.dt + 1e-6), 0), len(table) - 1)
-        count, remembered = self.states, len(self.memory)
-        if remembered and k != self._sample:
-            follows = k == self._sample + 1 and math.isfinite(sum(values[-remembered:].tolist()))
-            values[count : count + remembered] = values[-remembered:] if follows else self.planned_memory[k]
-            self._sample = k
-        values[:count] = x
-        values[count + remembered] = t
-        first = count + remembered + 1
-        values[first : first + table.shape[1]] = table[k]
-        run()
-        return values[first + table.shape[1] :][: len(self.law.inputs)].copy()
+    def scalars_at(self, moments: list[Moment]) -> np.ndarray:
+        """The values of `Graph.scalars`, with a row for each moment."""
+        times, samples, _ = np.array(moments).T
+        signals = self.forecast.at(np.maximum(times, 0)) if self.forecast else np.zeros((0, len(times)))
+        constants = self.constants[:, None].repeat(len(times), axis=1)
+        columns = self.table[:, np.minimum(samples, self.table.shape[1] - 1).astype(int)]
+        return np.vstack([times, signals, constants, columns]).T
 
-    @cached_property
-    def _compiled(self) -> tuple[Any, np.ndarray, np.ndarray]:
-        from stlc.codegen.emit import SCALAR
-        from stlc.codegen.native import addresses, build
-
-        reads = [*variables("state", self.states + len(self.memory)), TIME, *self.law.columns]
-        writes = [*self.law.inputs, *self.memory]
-        values = np.zeros(len(reads) + len(writes))
-        function, rows = build(SCALAR, reads, writes).function, addresses(values[:, None])
-        address = rows.ctypes.data
-        return lambda _keep=rows: function(address, 0, 0, 1), values, np.ascontiguousarray(self.law.table.T)
+    def memory_at(self, sample: int) -> np.ndarray:
+        """As it is along the plan."""
+        return self.planned_memory[min(sample, len(self.planned_memory) - 1)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Policy.from_arrays, (self.arrays(),)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The stored form, which docs/formats.md describes."""
-        order = walk([*self.law.inputs, *self.memory])
-        place = {expr: index for index, expr in enumerate(order)}
-        fields = [expr.data for expr in order if expr.op == "data"]
-        width = max([4, *(len(expr.args) for expr in order)])
-
-        def number(expr: Expr) -> float:
-            if expr.op == "data":
-                return fields.index(expr.data)
-            return expr.data[1] if expr.kind else expr.data or 0
-
-        return {
-            **stored.to_arrays(fields),
-            "operators": np.array([expr.kind or expr.op for expr in order], str),
-            "arguments": np.array([[*map(place.get, e.args), *[-1] * width][:width] for e in order], int),
-            "numbers": np.array(list(map(number, order)), float),
-            "input_nodes": np.array([place[expr] for expr in self.law.inputs], int),
-            "memory_nodes": np.array([place[expr] for expr in self.memory], int),
-            "planned_memory": self.planned_memory,
-            "table": self.law.table,
-            "state_count": np.array(self.states),
-            "dt": np.array(self.dt),
-        }
+        arrays = self.graph.arrays(self.constants.tolist())
+        arrays |= {"table": self.table, "planned_memory": self.planned_memory}
+        arrays |= {"dt": np.array(self.dt), "horizon": np.array(self.horizon)}
+        return arrays | self.forecast.arrays() if self.forecast else arrays
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Policy":
-        """Raises ValueError, KeyError or IndexError on arrays that are not a policy's."""
-        table, states = np.asarray(arrays["table"], float), int(arrays["state_count"])
-        sizes = {"state": states + len(arrays["memory_nodes"]), "table": len(table), "time": 1}
-        nodes: list[Expr] = []
-        for op, args, number in zip(*(arrays[key].tolist() for key in ("operators", "arguments", "numbers"))):
-            if op == "const":
-                nodes.append(const(number))
-            elif op == "data":
-                nodes.append(data(stored.from_arrays(arrays, int(number))))
-            elif op in sizes:
-                nodes.append(var(op, range(sizes[op])[int(number)]))
-            else:
-                nodes.append(node(op, tuple(nodes[args[i]] for i in range(OPERATORS[op].arity))))
-                stored.check_operands(nodes[-1].op, [arg.data for arg in nodes[-1].args])
-        inputs, memory = ([nodes[index] for index in arrays[key]] for key in ("input_nodes", "memory_nodes"))
-        dt, planned, (_, samples) = float(arrays["dt"]), arrays["planned_memory"], table.shape
-        if not (samples and dt > 0) or (memory and planned.shape != (samples, len(memory))):
-            raise ValueError("the table, the step and the memory do not fit together")
-        return cls(Law(inputs, table), states, dt, memory, planned)
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], horizon: float = math.inf) -> "Policy":
+        """Raises ValueError, TypeError or LookupError on arrays that are not a policy's.
+
+        Those of stlc 0.1 lack the `horizon`, and take no jitter out of the time.
+        """
+        table, dt = np.asarray(arrays["table"], float), float(arrays["dt"])
+        planned = np.asarray(arrays["planned_memory"], float)
+        forecast = Forecast.from_arrays(arrays) if "signal" in arrays["operators"].tolist() else None
+        graph = Graph.from_arrays(arrays, len(table), len(forecast.values) if forecast else 0)
+        if not (table.ndim == 2 and table.shape[1] and dt > 0):
+            raise ValueError("the table has no column, or the step no length")
+        if not (planned.ndim == 2 and len(planned) and planned.shape[1] == len(graph.next_step)):
+            raise ValueError("the planned memory does not fit the operations")
+        if "horizon" not in arrays:
+            steady = {TIME: nominal_time(dt)}
+            graph = replace(
+                graph, inputs=substitute(graph.inputs, steady), next_step=substitute(graph.next_step, steady)
+            )
+        return cls(graph, table, dt, float(arrays.get("horizon", horizon)), planned, forecast=forecast)
+
+
+def memory_rows(graph: Graph) -> np.ndarray:
+    """For each `Recall` but the plan, the rows of a frame that hold the memories after a call."""
+    evaluator = graph.evaluator
+    as_before = graph.state_count + np.arange(len(graph.next_step))
+    return np.array([as_before, evaluator.rows_of(graph.same_step), evaluator.rows_of(graph.next_step)])
+
+
+class _Loop:
+    """The buffers and the memory of one loop, or of one batch of them."""
+
+    def __init__(self, policy: Policy, shape: tuple[int, ...]) -> None:
+        from stlc.control.evaluation import Frame  # saving and loading need no compiler
+
+        graph = policy.graph
+        self.shape = shape
+        self._frame = Frame(graph.evaluator, math.prod(shape[:-1]))
+        columns = slice(shape[0]) if len(shape) == 2 else 0
+        self._values = self._frame.values[:, columns]
+        self._states = self._values[: graph.state_count].T
+        self._memory = self._values[graph.state_count : graph.state_count + len(graph.next_step)]
+        self._input_rows = graph.evaluator.rows_of(graph.inputs)
+        self._memory_rows = memory_rows(graph)
+        self._recalled = np.zeros(0)  # by `Recall`
+        self._last: Moment | None = None
+
+        self._policy = policy.copy()  # a cycle would keep the buffers until Python's next collection
+        self._scalars = policy.scalars_at([policy.moment(0)])[0].copy()
+        self._signals = self._scalars[1 : 1 + graph.signal_count]
+        self._columns = self._scalars[len(self._scalars) - len(graph.columns) :]
+        self._table = np.ascontiguousarray(policy.table.T)
+
+    def step(self, moment: Moment, x: np.ndarray) -> np.ndarray:
+        policy, remembers = self._policy, len(self._memory) > 0
+        self._states[...] = x
+        self._scalars[0] = moment.time
+        self._columns[...] = self._table[min(moment.sample, len(self._table) - 1)]
+        if policy.forecast:
+            self._signals[...] = policy.forecast.at(np.array([max(moment.time, 0)]))[:, 0]
+        if remembers:
+            recall = Recall.between(self._last, moment)
+            self._memory.T[...] = (
+                policy.memory_at(moment.sample) if recall is Recall.PLAN else self._recalled[recall].T
+            )
+
+        self._frame.evaluate(self._scalars)
+        inputs = self._values[self._input_rows].T
+        if not _is_finite(inputs):
+            raise StlcError(f"the policy gives no finite input at t = {moment.time:g} for these states")
+        if remembers:
+            self._recalled, self._last = self._values[self._memory_rows], moment
+        return inputs
+
+
+def _is_finite(values: np.ndarray) -> bool:
+    """For a few numbers, Python's sum takes a quarter of the time that NumPy does."""
+    return (values.ndim == 1 and math.isfinite(sum(values.tolist()))) or bool(np.isfinite(values).all())

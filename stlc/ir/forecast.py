@@ -1,5 +1,6 @@
 """The values of a mission's signals over its horizon."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,20 @@ class Forecast:
 
     times: np.ndarray  # (changes,)
     values: np.ndarray  # (signals, changes)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The stored form."""
+        return {"signal_times": self.times, "signal_values": self.values}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Forecast | None":
+        """None if they hold none. Raises ValueError or KeyError if they hold a damaged one."""
+        if "signal_times" not in arrays:
+            return None
+        times, values = (np.asarray(arrays[key], float) for key in ("signal_times", "signal_values"))
+        if times.ndim != 1 or values.shape[1:] != times.shape or times[:1].tolist() != [0]:
+            raise ValueError("a forecast has a column of values for each time, from 0 on")
+        return cls(times, values)
 
     def at(self, times: np.ndarray) -> np.ndarray:
         """The values in force at some times: a row a signal."""

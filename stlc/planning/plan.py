@@ -50,6 +50,7 @@ class Plan:
     unbounded: tuple[int, ...] = ()  # the clauses that could not be bounded between samples
     arrives: bool = True  # every `time_to` does
     finite: bool = True
+    reliable: bool = True  # under noise: whether a trial of its policy went well
 
     @property
     def robustness(self) -> float:
@@ -85,4 +86,4 @@ class Plan:
         shortfall = sum(min(max(self.margins[name] - value, 0), 1e30) for name, value in self.tasks.items())
         faults = not self.confirmed, not self.finite, bool(self.broken_limits), not self.holds
         amounts = len(self.unmet), self.excess, shortfall, len(self.inaccurate)
-        return *faults, *amounts, not self.arrives, self.objective
+        return *faults, *amounts, not self.arrives, not self.reliable, self.objective

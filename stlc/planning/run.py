@@ -1,9 +1,10 @@
 """One solve: its options, its clock, and the results that a method hands in."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,6 +74,7 @@ class Results:
     rollouts: int = 0
     first_satisfying: float | None = None
     unbounded: bool = False  # the cost has no lower bound
+    unreliable: str | None = None  # why the best plan cannot be trusted under noise
     interrupted: bool = False
 
 
@@ -84,6 +86,8 @@ class Run:
     ) -> None:
         self.instance, self.options, self.clock = instance, options or Options(), clock or Clock()
         self.results, self.stage = Results(), "preparing"
+        self.screen: Callable[[Plan, Law | None], bool] | None = None  # whether a confirmed plan is reliable
+        self.soft_limit = math.inf  # seconds after which it is `over` if it has a confirmed plan
         self._confirmer = Confirmer(instance)
 
     @property
@@ -97,6 +101,8 @@ class Run:
             raise plant.error
         if results.interrupted or (options.first and results.first_satisfying is not None):
             return True
+        if self.soft_limit < math.inf and results.best and results.best.confirmed:
+            return self.clock.seconds >= self.soft_limit
         return options.time_limit is not None and self.clock.seconds >= options.time_limit
 
     @property
@@ -105,7 +111,9 @@ class Run:
         assert plan is not None
         if results.proof and not plan.holds:
             return "infeasible"
-        return "unbounded" if plan.confirmed and results.unbounded else plan.status
+        if plan.confirmed and (results.unbounded or results.unreliable):
+            return "unbounded" if results.unbounded else "unreliable"
+        return plan.status
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
@@ -116,6 +124,13 @@ class Run:
             if self.results.best is None:
                 raise
             self.interrupt()
+
+    def aside(self, instance: Instance, seed_offset: int = 0) -> "Run":
+        """A run for another instance, with half the time that is left."""
+        options = self.options
+        limit = options.time_limit and (options.time_limit + self.clock.seconds) / 2
+        own = replace(options, seed=options.seed + seed_offset, time_limit=limit, warm=None, progress=None)
+        return Run(instance, own, self.clock)
 
     def interrupt(self) -> None:
         self.results.interrupted = True
@@ -135,13 +150,20 @@ class Run:
 
     def offer(self, inputs: np.ndarray, law: Law | None = None) -> Plan:
         """Confirm a plan, and keep it if it is the best so far."""
-        plan, results = self.confirm(inputs), self.results
-        if plan.confirmed and results.first_satisfying is None:
-            results.first_satisfying = self.clock.seconds
-        if results.best is None or plan.rank < results.best.rank:
-            results.best, results.law = plan, law
-            self.record(plan.cost, plan.robustness)
+        plan, best = self.confirm(inputs), self.results.best
+        if self.screen and plan.confirmed and (best is None or plan.rank < best.rank):
+            plan = replace(plan, reliable=self.screen(plan, law))
+        if best is None or plan.rank < best.rank:
+            self.keep(plan, law)
         return plan
+
+    def keep(self, plan: Plan, law: Law | None = None) -> None:
+        """Make a plan from `confirm` the best."""
+        results = self.results
+        if plan.confirmed and plan.reliable and results.first_satisfying is None:
+            results.first_satisfying = self.clock.seconds
+        results.best, results.law = plan, law
+        self.record(plan.cost, plan.robustness)
 
     def offer_rest(self) -> Plan:
         """Doing nothing may do, and be best, where a search only comes near it."""

@@ -17,7 +17,13 @@ COLUMNS: dict[str, tuple[str, Any]] = {
     "step_seconds": ("control step", duration),
     "success_rate": ("success", "{:.1%}".format),
 }
-BADGE_CLASSES = {"satisfied": "good", "met": "good", "below_margin": "doubtful", "unbounded": "doubtful"}
+BADGE_CLASSES = {
+    "satisfied": "good",
+    "met": "good",
+    "below_margin": "doubtful",
+    "unreliable": "doubtful",
+    "unbounded": "doubtful",
+}
 
 
 def solution_page(solution: Subject) -> str:

@@ -14,7 +14,7 @@ from stlc.report.table import aligned
 if TYPE_CHECKING:
     from stlc.planning.run import Run
 
-COLOURS = {"satisfied": "green", "below_margin": "yellow", "unbounded": "yellow"}
+COLOURS = {"satisfied": "green", "below_margin": "yellow", "unreliable": "yellow", "unbounded": "yellow"}
 REFRESH = 0.05  # seconds between two progress lines
 
 
@@ -29,7 +29,7 @@ def summary(result: dict[str, Any]) -> str:
     facts = {"cost": None if result["cost"] is None else f"{result['cost']:.6g}"}
     if "success_rate" in result:
         facts["noise"] = f"{result['success_rate']:.1%} of noisy runs succeed"
-    if status == "satisfied":
+    if status in ("satisfied", "unreliable"):
         facts["checked"] = _checked(result)
     first = seconds["first_satisfying"]
     early = "" if first is None else f" (first plan in {duration(first)})"

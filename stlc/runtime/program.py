@@ -174,7 +174,8 @@ class Binding:
         moves, usual = np.zeros_like(self.table), self.table.copy()
         if self.grid.size < EIGHT:
             rows = [np.concatenate([row, np.zeros((*row.shape[:-1], EIGHT))], -1) for row in rows]
-        results = np.empty((len(self._results), traces + 2 * EIGHT))
+        # An output may be computed for all samples, along with others that later scans read.
+        results = np.empty((len(self._results), traces + self.grid.size + 2 * EIGHT))
         for index, row in enumerate(rows):
             self.table[index], moves[index] = row.ctypes.data, row.strides[0] * (row.ndim - 1)
         for index, result in zip(self._results, results):

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from stlc.codegen.emit import Layout
+from stlc.codegen.emit import SERIES, Layout
+from stlc.codegen.float64 import vectorised
 from stlc.codegen.native import Kernel, build_on
 from stlc.ir import integrators
 from stlc.ir.corners import SOFT_COST, rounded
@@ -132,6 +133,8 @@ def memory_kernel(equations: Equations, layout: Layout) -> Kernel:
 
 
 def _kernel(equations: Equations, layout: Layout, writes: Mapping[int, Expr]) -> Kernel:
+    if layout is SERIES:
+        writes = dict(zip(writes, vectorised(writes.values())))
     rows = {variable: row for row, variable in enumerate(equations.variables)}
     return build_on(layout, rows, {}, [TIME, SPAN, *equations.signals, *equations.scalars], writes)
 

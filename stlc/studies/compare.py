@@ -13,7 +13,8 @@ import numpy as np
 
 from stlc._util.files import to_json, write_whole
 from stlc._util.inputs import InputFiles, spare_inputs
-from stlc.control.monte_carlo import Simulator, check_runs, tally
+from stlc.control.monte_carlo import Simulator, check_runs
+from stlc.control.simulation import tally
 from stlc.errors import MissionError, StlcError
 from stlc.planning.instance import Instance
 from stlc.planning.run import NotApplicable, Options, Run, Warm
@@ -138,7 +139,7 @@ def compare(
 
 def _call_seconds(solution: Solution) -> float:
     """The median time of one call of the policy, along its own plan."""
-    policy = solution.policy
+    policy = solution.policy.copy()
     times = solution.trajectory["t"].tolist()
     durations = []
     for call in range(TIMED_CALLS):

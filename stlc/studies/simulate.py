@@ -1,57 +1,81 @@
 """Taking a solution to a mission that may differ from its own, say by a `plant` or `noise`."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from stlc.errors import Source, StlcError
-from stlc.frontend import compile_problem
+from stlc.errors import StlcError
+from stlc.frontend import Template, analyse
 from stlc.ir.forecast import Forecast
 from stlc.ir.problem import Problem, Variable
 from stlc.solution import Solution, identity
 
 
-def problem_for(solution: Solution, source: Source, params: Mapping[str, Any] | None) -> Problem:
-    """The mission with the params that were replaced for the solve, then `params`. It must fit the policy."""
+@dataclass(frozen=True, eq=False)
+class Transfer:
+    """What a solution brings to a mission."""
+
+    problem: Problem  # with the params that were replaced for the solve
+    forecast: Forecast | None  # what it was planned for, if that has all the mission's signals
+
+
+def transfer(solution: Solution, mission: Template, params: Mapping[str, Any] | None) -> Transfer:
+    """`params` come on top of the solution's. Raises if the mission does not fit the policy."""
     if not isinstance(solution, Solution):
         raise StlcError("`simulate` takes a `Solution`: open a saved one with `stlc.load_solution`")
-    own = solution.problem
-    usual = _params(solution.source, {})
-    replaced: dict[str, Any] = {}
-    for name, value in identity(own)["params"].items():
-        if usual[name] != value:  # one at a time, so that a param defined by another still follows it
-            replaced[name] = value
-            usual = _params(solution.source, replaced)
-    shared = replaced.keys() & _params(source, {}).keys()
-    problem = compile_problem(source, {name: replaced[name] for name in shared} | dict(params or {}))
+    is_own = solution.source.sha256 == mission.problem.source.sha256
+    own, replaced = _as_solved(solution, mission if is_own else Template(analyse(solution.source)))
+    shared = {param.name: replaced[param.name] for param in mission.problem.params if param.name in replaced}
+    wanted = shared | dict(params or {})
+    problem = mission.with_params(wanted) if wanted else mission.problem
+    _check_fit(solution, own, problem)
+    return Transfer(problem, _forecast(solution, own, problem))
+
+
+def _as_solved(solution: Solution, template: Template) -> tuple[Problem, dict[str, Any]]:
+    """The solution's own problem, and the params that had to be replaced to get it."""
+    problem, replaced = template.problem, {}
+    usual = identity(problem)["params"]
+    for name, value in solution.result["params"].items():
+        stored = np.array(value, float)  # JSON has an infinity as text
+        if name in usual and not np.array_equal(usual[name], stored):
+            replaced[name] = stored  # one at a time, so that a param defined by another still follows it
+            problem = template.with_params(replaced)
+            usual = identity(problem)["params"]
+    return problem, replaced
+
+
+def _check_fit(solution: Solution, own: Problem, problem: Problem) -> None:
+    path = problem.source.path
     if not (problem.steps and problem.dynamics):
-        raise StlcError(f"{source.path} has no `horizon` or no `dynamics`, so there is nothing to simulate")
+        raise StlcError(f"{path} has no `horizon` or no `dynamics`, so there is nothing to simulate")
     for kind in ("states", "inputs"):
         made, wanted = (", ".join(map(_declared, getattr(each, kind))) or "none" for each in (own, problem))
         if made != wanted:
-            raise StlcError(f"the solution is for the {kind} {made}, but {source.path} has {wanted}")
-    if (solution.policy.states, len(solution.policy.law.inputs)) != (len(problem.x), len(problem.u)):
+            raise StlcError(f"the solution is for the {kind} {made}, but {path} has {wanted}")
+    if (solution.policy.states, solution.policy.inputs) != (len(problem.x), len(problem.u)):
         raise StlcError("the policy is for an environment whose observations or actions are not the spec's")
-    return problem
 
 
-def stored_forecast(solution: Solution, problem: Problem) -> Forecast | None:
-    """The signals that the solution was planned for, if they are all that the mission reads."""
-    own = solution.problem
-    if not {*map(_declared, problem.signals)} <= {*map(_declared, own.signals)}:
+def _forecast(solution: Solution, own: Problem, problem: Problem) -> Forecast | None:
+    stored = {_declared(signal): signal for signal in own.signals}
+    if not problem.signals or not all(_declared(signal) in stored for signal in problem.signals):
         return None
-    samples = np.minimum(problem.times / own.dt + 1e-6, own.steps).astype(int)
-    rows = [np.empty((0, len(samples)))]
-    for signal in problem.signals:
-        if signal.type == "text" and own.texts != problem.texts:  # only the texts that it tests are stored
-            return None
-        rows.append(own.numbers(solution.trajectory[signal.name])[samples].T)
-    return Forecast(problem.times, np.vstack(rows))
+    if own.texts != problem.texts and any(signal.type == "text" for signal in problem.signals):
+        return None  # only the texts that a mission tests are stored
+    forecast = solution._forecast
+    if forecast is None:  # stlc 0.1 kept the signals at the samples alone
+        rows = [own.numbers(solution.trajectory[signal.name]).T for signal in own.signals]
+        forecast = Forecast(own.times, np.vstack(rows))
+    rows = [forecast.values[stored[_declared(signal)].slots] for signal in problem.signals]
 
-
-def _params(source: Source, replaced: Mapping[str, Any]) -> dict[str, Any]:
-    return identity(compile_problem(source, replaced))["params"]
+    # A change that falls on one of this mission's samples must be exactly on it.
+    nearest = np.round(forecast.times / problem.dt) * problem.dt
+    times = np.where(np.abs(forecast.times - nearest) <= 1e-9 * problem.dt, nearest, forecast.times)
+    within = times <= problem.times[-1]
+    return Forecast(times[within], np.vstack(rows)[:, within])
 
 
 def _declared(variable: Variable) -> str:

@@ -34,7 +34,8 @@ def test_a_policy_keeps_limits_that_share_inputs(limits, excess):
 
 def test_one_missing_measurement_does_not_spoil_later_inputs():
     solution = stlc.parse(PLANE + "limit abs(u - prev(u)) <= 0.2").solve(first=True)
-    solution.policy(0.2, [np.nan, 0])
+    with pytest.raises(stlc.StlcError, match="finite states"):
+        solution.policy(0.2, [np.nan, 0])
     assert solution.policy(0.4, solution.states[2]) == pytest.approx(solution.inputs[2])
 
 

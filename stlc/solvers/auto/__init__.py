@@ -1,6 +1,6 @@
 """`auto`: any mission, with no settings."""
 
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,8 +12,17 @@ from stlc.solvers.auto.options import Tuning
 
 
 def solve(run: Run) -> None:
-    instance = run.instance
-    search, earlier = Multistart(run, run.options.tuning or Tuning()), run.options.warm
+    search = Multistart(run, run.options.tuning or Tuning())
+    if any(run.problem.noise):
+        from stlc.solvers.auto.tightening import solve_with_room
+
+        solve_with_room(run, search, partial(_plan, run, search), solve_aside)
+    else:
+        _plan(run, search)
+
+
+def _plan(run: Run, search: Multistart) -> None:
+    instance, earlier = run.instance, run.options.warm
     if (
         earlier is None and instance.plant
     ):  # a Python plant is slow to sample, so the model proposes the route
@@ -30,16 +39,11 @@ def solve(run: Run) -> None:
     elif run.options.warm is None:
         search.improve(new_starts=False)
     search.polish()
-    if any(run.problem.noise) and not instance.plant:
-        from stlc.solvers.auto.tightening import make_room
-
-        make_room(run, search.pool.lead, search.incumbents, solve_aside)
 
 
-def solve_aside(run: Run, instance: Instance) -> Plan | None:
+def solve_aside(run: Run, instance: Instance, seed_offset: int = 0) -> Plan | None:
     """Solve another instance, in half the time that is left."""
-    limit = run.options.time_limit and (run.options.time_limit + run.clock.seconds) / 2
-    other = Run(instance, replace(run.options, time_limit=limit, warm=None, progress=None), run.clock)
+    other = run.aside(instance, seed_offset)
     solve(other)
     run.results.rollouts += other.results.rollouts
     best = other.results.best

@@ -61,6 +61,24 @@ class Tuning:
     price: float = 0.02  # of the cost: a multiplier under this marks no event worth a move
     most_events: int = 24  # the dearest ones
 
+    # Constraint tightening, under noise.
+    nominal_share: float = 0.6  # of a time limit, after which the search leaves the rest to tightening
+    tightened: Schedule = Schedule(0.03, 1e-3, 1e3, firm=True)  # room must not be found beyond a thin wall
+    tightenings: int = 6  # rounds on one route; where the tails are Gaussian, two are enough
+    least_rise: float = 0.5  # standard deviations in a round: less is lost in a trial's own scatter
+    room_shares: tuple[float, ...] = (0.9, 0.5)  # of the room that seems to fit: all of it leaves no interior
+    headroom: float = 0.04  # of an input's size for each standard deviation, left for the feedback to act in
+    rate_headroom: float = 0.2  # the most of a rate limit's width that is left likewise
+    delays: tuple[float, ...] = (0, 0.02, 0.08, 0.25)  # of the horizon, by which a `time_to` may come later
+    tightened_moves: float = 0.15  # effort for local search, since more room shifts the best times of events
+    stiffness_factors: tuple[float, ...] = (
+        4.0,
+        1 / 4,
+        1 / 16,
+    )  # stiffer rejects noise, softer saturates less
+    routes: int = 4  # the cheapest optima, of which a dearer one may have more room
+    wider_searches: int = 3  # where refinement cannot help; a fourth seldom gains
+
     # Multistart.
     large: int = 6000  # faces times steps, from which the planner goes first
     same_cost: float = 2e-3  # optima whose costs differ by a smaller share are taken for one

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from stlc.control.closed_loop import drive
-from stlc.control.monte_carlo import disturbances
+from stlc.control.disturbances import disturbances
 from stlc.ir.expr import ZERO
 from stlc.planning.plan import Plan
 from stlc.planning.run import Run

@@ -1,4 +1,4 @@
-"""How a simulated run is judged: as the confirmation would at the samples, but in float32."""
+"""How a training rollout is scored: much as a simulated run is judged, but in float32."""
 
 from dataclasses import replace
 
