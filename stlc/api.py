@@ -65,26 +65,36 @@ class Mission:
     def check(self, trace: Any, *, params: Params = None, **options: Any) -> Any:
         """The verdict and robustness of every task, explained: a `CheckResult`, or a list for many traces.
 
-        `trace` is a path, a mapping of arrays or a data frame, or a list of those. The options are
-        `time` (its column), `time_unit` (such as "ms"), `sort` (by time) and `merge` (the list is one log).
+        `trace` is a path, a mapping of arrays or a data frame, or a list or folder of those. The options are
+        `tasks` (the names of those to check), `time` (its column), `time_unit` (such as "ms"), `sort`
+        (by time) and `merge` (the list is one log).
         """
-        return self.monitor(params).check(trace, **options)
+        return self.checker(params, options.pop("tasks", ())).check(trace, **options)
 
     def robustness(self, trace: Any, *, params: Params = None, **options: Any) -> Any:
         """Of all tasks together at the first sample: a float, or an array for a batch. Options as `check`.
 
         `metric` is "traditional", "ag" or "smooth", and `sharpness` the last one's ν.
         """
-        return self.monitor(params).robustness(trace, **options)
+        return self.checker(params, options.pop("tasks", ())).robustness(trace, **options)
 
-    def monitor(self, params: Params = None) -> Monitor:
-        """What `check` and `robustness` run. Keep it, to use the same `params` on many traces."""
+    def checker(self, params: Params = None, tasks: str | Sequence[str] = ()) -> Monitor:
+        """What `check` and `robustness` run. Keep it, to use the same `params` or `tasks` on many traces."""
         from stlc.monitor.checking import Monitor
 
-        if params:
-            return Monitor(self.with_params(params), partial(self.with_params, dict(params)))
+        if params or tasks:
+            chosen = partial(
+                self._with_tasks, dict(params or {}), [tasks] if isinstance(tasks, str) else tasks
+            )
+            return Monitor(chosen(), chosen)
         self._monitor = self._monitor or Monitor(self.problem, partial(self.with_params, None))
         return self._monitor
+
+    def _with_tasks(self, params: Params, names: Sequence[str]) -> Problem:
+        from stlc.monitor.checking import only_tasks
+
+        problem = self.with_params(params)
+        return only_tasks(problem, names) if names else problem
 
     def feasibility(self, params: Params = None) -> Feasibility:
         """Whether some trace meets every task and limit, and if none is found, which tasks conflict."""
@@ -262,7 +272,9 @@ class Mission:
 
 
 def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    from stlc._util.processes import cores
+
+    return cores()
 
 
 def _signals(problem: Problem, data: Any) -> np.ndarray | None:

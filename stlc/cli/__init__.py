@@ -17,6 +17,7 @@ from stlc.errors import MissionError, StlcError
 COMMANDS = {
     "solve": "Find a plan for a mission.",
     "check": "Check traces against a spec, or the spec on its own.",
+    "signals": "List the signals in a log.",
     "lint": "Report errors and likely mistakes.",
     "fmt": "Format mission files.",
     "compare": "Solve a mission with several methods, side by side.",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import partial, reduce
 from typing import Any
 
@@ -19,9 +20,11 @@ from stlc.monitor.rewriting import recorded, with_own_samples
 from stlc.monitor.semantics import Verdict
 from stlc.monitor.timeline import Timeline, interleave
 from stlc.traces.columns import fields
+from stlc.traces.folders import with_folders_opened
 from stlc.traces.log import Log
 from stlc.traces.reading import read_log
 from stlc.traces.silences import LONG
+from stlc.traces.tables import listed, quoted
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +59,7 @@ class Monitor:
 
     def check(self, source: Any, merge: bool = False, **options: Any) -> Any:
         """A `CheckResult`, or a list of them for a batch or list."""
+        source = with_folders_opened(source)
         if isinstance(source, list | tuple) and not merge:
             return [self.check(each, **options) for each in source]
         log = self._read(source, [*self.tasks.values(), *filter(None, [self.limits])], options)
@@ -72,6 +76,7 @@ class Monitor:
         **options: Any,
     ) -> float | np.ndarray:
         """Of all tasks together: one number, or one for each trace of a batch or list."""
+        source = with_folders_opened(source)
         if isinstance(source, list | tuple) and not merge:
             return np.array([self.robustness(each, False, metric, sharpness, **options) for each in source])
         tasks = list(self.tasks.values())
@@ -155,6 +160,18 @@ class Monitor:
                 yield requirement, timeline
 
 
+def only_tasks(problem: Problem, names: Sequence[str]) -> Problem:
+    """Without the other tasks. The name `limits` stands for the limits."""
+    known = [task.name for task in problem.tasks] + ["limits"] * bool(problem.limits)
+    for name in names:
+        if name not in known:
+            close = get_close_matches(name, known, 1)
+            advice = f"did you mean {quoted(close[0])}?" if close else f"there are {listed(known)}"
+            raise StlcError(f"{problem.source.path}: there is no task {quoted(name)}; {advice}")
+    tasks = tuple(task for task in problem.tasks if task.name in names)
+    return replace(problem, tasks=tasks, limits=problem.limits if "limits" in names else ())
+
+
 def _unpickle(compile_again: Callable[[], Problem]) -> Monitor:
     return Monitor(compile_again(), compile_again)
 
@@ -191,4 +208,4 @@ def _is_narrow(log: Log, window: Window, times: float) -> bool:
         mean = log.duration / max(log.rows - 1, 1)
         if topic.spacing.even or width >= 2 * mean:
             return width < mean
-    return width < log.finest_step
+    return width < min(log.steps, default=np.inf) and width < log.finest_step

@@ -97,6 +97,18 @@ class CheckResult:
         }
 
 
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands among results for a log that could not be checked."""
+
+    path: str
+    error: str
+    verdict: None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return {"path": self.path, "verdict": None, "robustness": None, "tasks": {}, "error": self.error}
+
+
 def least(values: Sequence[float]) -> float:
     """A NaN is left out, unless there is nothing else."""
     return float(reduce(np.fmin, values or [np.inf])) + 0.0

@@ -1,6 +1,7 @@
 """Results for people: terminal text, plots and HTML.
 
 summary, sweep, apprentice, verdicts   one kind of result each; `table` aligns their tables
+check_page, junit                      the files of `check`; `log_charts` has its charts
 
 A solution's pictures are made in stages:
 

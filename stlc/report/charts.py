@@ -1,7 +1,7 @@
 """Charts as plain data. `svg.py` draws them for pages, and `figure.py` with matplotlib."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,6 +74,7 @@ class Chart:
     timed: bool = True  # x is the slider's time
     logarithmic: bool = False  # x holds powers of ten
     instant: str = ""  # what a still picture adds to the title
+    levels: Mapping[float, str] | None = None  # the marks of the y axis, where they are not round numbers
 
     @property
     def ticks(self) -> tuple[dict[float, str], dict[float, str]]:
@@ -83,7 +84,7 @@ class Chart:
         if max(map(len, across.values())) >= 7:  # long labels need more room
             across = _ticks(*self.x, 4)
         up = {} if self.ylabel is None else _ticks(*self.y, max(4, 10 * self.height))
-        return across, up
+        return across, up if self.levels is None else dict(self.levels)
 
     @property
     def legend(self) -> list[Shape]:

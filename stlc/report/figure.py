@@ -40,10 +40,26 @@ def overview(solution: Subject, in_pyplot: bool) -> Figure:
         bottom = height - HEADER
         for chart in column:
             bottom -= _inches(chart)
-            box = index * WIDTH + 0.85, bottom + 0.45, WIDTH - 1, _inches(chart) - TRIM
-            draw(chart, figure.add_axes(tuple(np.divide(box, [width, height, width, height]))))
+            _place(chart, figure, index, bottom)
     figure.suptitle(_title(solution), y=1 - 0.12 / height, size=13, **PLAIN)
     return figure
+
+
+def in_rows(rows: list[list[c.Chart]], title: str) -> Figure:
+    """Of charts that are all of one height."""
+    inches = _inches(rows[0][0])
+    height = inches * len(rows) + HEADER
+    figure = Figure(figsize=(WIDTH * max(map(len, rows)), height))
+    for number, row in enumerate(rows, 1):
+        for column, chart in enumerate(row):
+            _place(chart, figure, column, height - HEADER - number * inches)
+    figure.suptitle(title, y=1 - 0.12 / height, size=13, **PLAIN)
+    return figure
+
+
+def _place(chart: c.Chart, figure: Figure, column: int, bottom: float) -> None:
+    box = column * WIDTH + 0.85, bottom + 0.45, WIDTH - 1, _inches(chart) - TRIM
+    draw(chart, figure.add_axes(tuple(np.divide(box, np.tile(figure.get_size_inches(), 2)))))
 
 
 def _columns(charts: list[c.Chart]) -> list[list[c.Chart]]:
@@ -71,7 +87,7 @@ def draw(chart: c.Chart, axes: Axes) -> None:
     title = printable(c.shortened(chart.title + chart.instant, 54))
     axes.set_title(title, loc="left", size=10, weight="bold", color=c.INK, **PLAIN)
     for axis, marks, label in zip((axes.xaxis, axes.yaxis), chart.ticks, (chart.xlabel, chart.ylabel)):
-        axis.set_ticks(list(marks), list(marks.values()))
+        axis.set_ticks(list(marks), list(marks.values()), **PLAIN)
         axis.set_label_text(label or "", size=8, color=c.GREY, **PLAIN)
     axes.tick_params(length=0, labelsize=8, labelcolor=c.GREY)
     axes.grid(color=c.GRID)

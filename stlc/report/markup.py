@@ -7,6 +7,8 @@ from html import escape
 from importlib.resources import files
 from typing import Any
 
+BADGE_CLASSES = {"satisfied": "good", "met": "good", "below_margin": "doubtful", "inconclusive": "doubtful"}
+
 
 class Html(str):
     """Markup, which goes into a page as it is."""
@@ -27,6 +29,20 @@ def join(parts: Iterable[Any]) -> Html:
 def table(header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> Html:
     lines = [tag("tr", *(tag("td", cell) for cell in row)) for row in rows]
     return tag("div", tag("table", tag("tr", *(tag("th", cell) for cell in header)), *lines), class_="table")
+
+
+def listed(remarks: Iterable[str]) -> Html:
+    """What stands in backquotes is code."""
+    items = [
+        tag("li", *(tag("code", part) if i % 2 else part for i, part in enumerate(remark.split("`"))))
+        for remark in remarks
+    ]
+    return tag("ul", *items) if items else Html()
+
+
+def badge(status: str, text: str = "") -> Html:
+    """In the status's colour."""
+    return tag("span", text or status.replace("_", " "), class_=f"badge {BADGE_CLASSES.get(status, 'bad')}")
 
 
 def image(svg: bytes, description: str) -> Html:

@@ -5,7 +5,7 @@ from typing import Any
 
 from stlc.report import svg
 from stlc.report.charts import Chart
-from stlc.report.markup import Html, document, join, table, tag
+from stlc.report.markup import Html, badge, document, join, listed, table, tag
 from stlc.report.panels import Panels
 from stlc.report.subject import Subject
 from stlc.report.summary import duration
@@ -17,7 +17,6 @@ COLUMNS: dict[str, tuple[str, Any]] = {
     "step_seconds": ("control step", duration),
     "success_rate": ("success", "{:.1%}".format),
 }
-BADGE_CLASSES = {"satisfied": "good", "met": "good", "below_margin": "doubtful"}
 
 
 def solution_page(solution: Subject) -> str:
@@ -33,14 +32,14 @@ def solution_page(solution: Subject) -> str:
     }
     shown = [tag("span", name, " ", tag("b", value)) for name, value in facts.items() if value is not None]
     tasks: list[tuple[Any, ...]] = [
-        (name, value, result["margins"][name], _badge("not met" if name in solution.unmet else "met"))
+        (name, value, result["margins"][name], badge("not met" if name in solution.unmet else "met"))
         for name, value in solution.tasks.items()
     ]
     if "limits" in solution.unmet:
-        tasks.append(("limits", None, None, _badge("not met")))
+        tasks.append(("limits", None, None, badge("not met")))
     remarks = ["interrupted: this is the best so far"] if result["interrupted"] else []
     remarks += result["reasons"] + result["notes"]
-    head = join([tag("p", _badge(solution.status), *shown[:12], class_="facts"), _listed(remarks)])
+    head = join([tag("p", badge(solution.status), *shown[:12], class_="facts"), listed(remarks)])
     return _illustrated(
         {"": solution}, head, table(["task", "robustness", "margin", ""], tasks) if tasks else ""
     )
@@ -53,22 +52,9 @@ def comparison_page(solutions: Mapping[str, Subject], figures: Mapping[str, Any]
         for key, (title, form) in COLUMNS.items()
         if any(row.get(key) is not None for row in figures.values())
     }
-    rows = zip(figures, (_badge(row["status"]) for row in figures.values()), *cells.values())
+    rows = zip(figures, (badge(row["status"]) for row in figures.values()), *cells.values())
     notes = [f"{name}: {note}" for name, row in figures.items() for note in row["notes"]]
-    return _illustrated(solutions, join([table(["method", "status", *cells], rows), _listed(notes)]))
-
-
-def _listed(remarks: list[str]) -> str:
-    """What stands in backquotes is code."""
-    items = [
-        tag("li", *(tag("code", part) if i % 2 else part for i, part in enumerate(remark.split("`"))))
-        for remark in remarks
-    ]
-    return tag("ul", *items) if items else ""
-
-
-def _badge(status: str) -> Html:
-    return tag("span", status.replace("_", " "), class_=f"badge {BADGE_CLASSES.get(status, 'bad')}")
+    return _illustrated(solutions, join([table(["method", "status", *cells], rows), listed(notes)]))
 
 
 def _illustrated(solutions: Mapping[str, Subject], head: Html, tasks: str = "") -> str:

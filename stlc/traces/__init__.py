@@ -1,7 +1,9 @@
 """Files, arrays and data frames to a `Log`.
 
 reading     the entry: some sources -> Log
-sources     a path or an object -> Table; for text files through delimited, header and rows
+folders     a folder -> the logs in it
+sources     a path or an object -> Tables; for text files through delimited, header and rows
+formats/    binary files -> Tables; for a file of many topics, those of `recordings`
 columns     which table and column holds each signal
 timing      which columns hold the time, and in which unit
 cells       a column -> numbers, truths, texts or stamps; for text through parsing and dates

@@ -48,6 +48,12 @@ def distinct(text: pa.Array) -> tuple[list[str], np.ndarray]:
     return [word or "" for word in encoded.dictionary.to_pylist()], values(encoded.indices)
 
 
+def from_numbers(numbers: np.ndarray) -> pa.Array:
+    """Of float64s. A NaN becomes a null."""
+    valid = pa.py_buffer(np.packbits(~np.isnan(numbers), bitorder="little"))
+    return pa.Array.from_buffers(pa.float64(), len(numbers), [valid, pa.py_buffer(numbers)])
+
+
 def from_texts(texts: Sequence[str]) -> pa.Array:
     encoded = [text.encode(errors="replace") for text in texts]
     offsets = np.zeros(len(encoded) + 1, np.int64)

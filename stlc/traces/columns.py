@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from pathlib import Path
 
 from stlc.errors import StlcError
 from stlc.ir.expr import Expr, var
@@ -13,6 +13,7 @@ from stlc.ir.problem import Problem, Signal
 from stlc.traces.tables import Table, listing, loosely, quoted
 
 NAMED_TOPICS = 3  # a log of more is not named by each of its files
+LONG_NAME = 200  # letters: a field of a ROS message may lie deep
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,8 @@ def by_own_name(field: Field) -> Field:
 
 def log_name(tables: Sequence[Table]) -> str:
     """For headings and errors."""
-    names = [table.name for table in tables]
-    if len(names) <= NAMED_TOPICS:
+    names = [table.source for table in tables]
+    if len(names) <= NAMED_TOPICS or (len(set(names)) == 1 and tables[0].source != tables[0].name):
         return " + ".join(dict.fromkeys(names))
     shared = os.path.commonprefix(names)
     return f"{shared}{'' if shared == names[0] else '*'} ({len(names)} topics)"
@@ -81,8 +82,9 @@ def locate(tables: Sequence[Table], field: Field, notes: list[str]) -> tuple[int
     Among the instances of one topic it picks number 0, as PX4's tools do, and adds to `notes`.
     """
     for name in dict.fromkeys([field.column, field.whole]):
-        anywhere = _with_column(tables, range(len(tables)), name)
-        matches = anywhere or _in_named_topic(tables, name)
+        named = _in_named_topic(tables, name, _topics_called)
+        anywhere = [] if named else _with_column(tables, range(len(tables)), name)
+        matches = named or anywhere or _in_named_topic(tables, name, _files_named)
         if len(matches) == 1:
             return matches[0]
         if not matches:
@@ -103,32 +105,51 @@ def _with_column(tables: Sequence[Table], owners: Iterable[int], name: str) -> l
     return [(owner, position) for owner, position in found if position is not None]
 
 
-def _in_named_topic(tables: Sequence[Table], name: str) -> list[tuple[int, int]]:
+def _in_named_topic(
+    tables: Sequence[Table], name: str, candidates: Callable[[Sequence[Table], str], list[list[int]]]
+) -> list[tuple[int, int]]:
     for dot in re.finditer(r"\.", name):
         topic, column = name[: dot.start()], name[dot.end() :]
-        for owners in _topics_named(tables, topic):
+        for owners in candidates(tables, topic):
             if matches := _with_column(tables, owners, column):
                 return matches
     return []
 
 
-def _topics_named(tables: Sequence[Table], topic: str) -> list[list[int]]:
+def _topics_called(tables: Sequence[Table], topic: str) -> list[list[int]]:
+    """Of a recording. A topic whose name only ends so is another one."""
+    return [[owner for owner, table in enumerate(tables) if topic in table.aliases]]
+
+
+def _files_named(tables: Sequence[Table], topic: str) -> list[list[int]]:
     """From the closest match to the loosest: a file's name, all of it that is its own, and its end."""
-    stems = [Path(table.name).stem for table in tables]
+    stems = {owner: table.topic for owner, table in enumerate(tables) if not table.aliases}
     name = rf"{re.escape(topic)}(_\d+)?"  # exporters number the instances of a topic
-    patterns = [re.escape(topic), re.escape(_shared_start(stems)) + name, rf"(.*[\W_])?{name}"]
-    return [[owner for owner, stem in enumerate(stems) if re.fullmatch(each, stem)] for each in patterns]
+    patterns = [re.escape(topic), re.escape(_shared_start(stems.values())) + name, rf"(.*[\W_])?{name}"]
+    return [[owner for owner, stem in stems.items() if re.fullmatch(each, stem)] for each in patterns]
 
 
-def _shared_start(stems: Sequence[str]) -> str:
+def _shared_start(stems: Iterable[str]) -> str:
     """In whole words."""
     return re.sub(r"[^\W_]*$", "", os.path.commonprefix(list(stems)))
 
 
 def _topic_names(tables: Sequence[Table]) -> list[str]:
-    stems = [Path(table.name).stem for table in tables]
-    shared = _shared_start(stems)
-    return [stem.removeprefix(shared) for stem in stems]
+    shared = _shared_start(table.topic for table in tables)
+    return [table.topic if table.aliases else table.topic.removeprefix(shared) for table in tables]
+
+
+def signal_names(tables: Sequence[Table]) -> list[list[str]]:
+    """For each table, its columns as `from` names them: with the topic, unless the title is enough."""
+    titles = [[title.strip() for title in table.header if title.strip()] for table in tables]
+    uses = Counter(title for own in titles for title in own)
+    instances = Counter(alias for table in tables for alias in set(table.aliases))
+    names = []
+    for table, topic, own in zip(tables, _topic_names(tables), titles):
+        if table.short_name and instances[table.short_name] == 1:
+            topic = table.short_name
+        names.append([f"{topic}.{title}" if table.short_name or uses[title] > 1 else title for title in own])
+    return names
 
 
 def _ambiguous(tables: Sequence[Table], field: Field, matches: Sequence[tuple[int, int]]) -> StlcError:
@@ -146,16 +167,27 @@ def _ambiguous(tables: Sequence[Table], field: Field, matches: Sequence[tuple[in
 
 def _missing(tables: Sequence[Table], field: Field) -> StlcError:
     titles = [title.strip() for table in tables for title in table.header]
-    options = titles
-    if len(tables) > 1 and "." in field.column:
+    for table in tables:
+        if table.fault and any(field.column.startswith(f"{alias}.") for alias in table.aliases):
+            return table.error(table.fault)
+    is_recording = any(table.aliases for table in tables)
+    if is_recording:
+        options = [name for names in signal_names(tables) for name in names]
+    elif len(tables) > 1 and "." in field.column:
         topics = zip(_topic_names(tables), tables)
         options = [
             *titles,
             *(f"{topic}.{title.strip()}" for topic, table in topics for title in table.header),
         ]
-    similar = [title for title in options if loosely(title).startswith(loosely(field.column))]
-    if close := get_close_matches(field.column, options, 1) or similar:
-        advice = f'did you mean {quoted(close[0])}? `signal {field.signal.name} from "..."` names a column'
+    else:
+        options = titles
+    nearest = _nearest(field.column, options)
+    if is_recording:
+        guess = f"did you mean {quoted(nearest, LONG_NAME)}? " if nearest else ""
+        advice = f'{guess}`stlc signals` lists the names for `signal {field.signal.name} from "..."`'
+        return StlcError(f"{log_name(tables)}: no signal {quoted(field.column, LONG_NAME)}; {advice}")
+    if nearest:
+        advice = f'did you mean {quoted(nearest)}? `signal {field.signal.name} from "..."` names a column'
     elif not field.column.isascii() and any(table.encoding == "cp1252" for table in tables):
         advice = "if the file is not in Windows-1252, save it as UTF-8"
     elif any("\ufffd" in title for title in titles):
@@ -163,3 +195,11 @@ def _missing(tables: Sequence[Table], field: Field) -> StlcError:
     else:
         advice = listing(list(dict.fromkeys(titles)))
     return StlcError(f"{log_name(tables)}: no column {quoted(field.column)}; {advice}")
+
+
+def _nearest(name: str, options: Sequence[str]) -> str | None:
+    """One that has all of a name's parts with more between them, or a misspelling, or one that begins so."""
+    parts = re.compile(r"(.*\.)?" + r"\.(.*\.)?".join(map(re.escape, name.split("."))))
+    longer = sorted(filter(parts.fullmatch, options), key=len)
+    begun = [title for title in options if loosely(title).startswith(loosely(name))]
+    return next(iter(longer or get_close_matches(name, options, 1) or begun), None)

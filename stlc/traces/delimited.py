@@ -7,52 +7,38 @@ from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
 
 import pyarrow as pa
 from charset_normalizer import from_bytes
 
-from stlc.errors import StlcError
-from stlc.traces.header import data_above, find_header
+from stlc.traces.header import TITLE_ROWS, checked_header, stated_unit
 from stlc.traces.parsing import GROUPED
 from stlc.traces.rows import RowReader
-from stlc.traces.tables import Kind, Table, quoted
-from stlc.traces.units import unit_named
+from stlc.traces.tables import Kind, Table, open_bytes
 
 HEAD = 1 << 18  # the header starts within this many bytes
-TITLE_ROWS = 1000  # and within this many lines
 SAMPLE = 20  # the rows that show how numbers are written
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # more would be confused with these in a file of mostly digits
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 _DECIMAL = re.compile(r"[+-]?\d+([.,])\d+([eE][+-]?\d+)?")
-_DATE_FORMAT = re.compile(r"(?i)mm|utc|^ts$")
 _WHOLE = re.compile(r"-?\d*")
 _PLAIN_NUMBER = re.compile(r"[+-]?[\d.,]*([eE][+-]?\d+)?|nan|NaN")
-
-
-def open_bytes(content: Path | bytes) -> BinaryIO:
-    return io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
 
 
 class Delimited(Table):
     def __init__(self, name: str, content: Path | bytes, signals: Collection[str], time: str | None) -> None:
         self._content = content
         lines = self._first_lines()
-        self._header = header = find_header(lines, signals, time)
+        self._header = header = checked_header(name, lines, signals, time)
         super().__init__(name, header.titles, self._load)
         if not header.has_data and _CONTROL.search("".join(lines)):
-            raise self.error("this is a binary file, not CSV or Parquet; unpack it, or export it as CSV")
+            raise self.error("this is a binary file in an unknown format; unpack it, or export it as CSV")
         if not header.titles:
             raise self.error("the file is empty")
-        if line := data_above(header, lines):
-            raise StlcError(
-                f"{name}, line {line}: this looks like data, but the header comes later, in line "
-                f"{header.start + 1}; put a header above it, or remove it"
-            )
         self.separator = header.separator
         self._sample = [cells for cells, _ in islice(header.rows(lines, header.end), SAMPLE)]
         self.decimal_marks = _decimal_marks(self._sample)
-        self._read_units()
+        self.time_unit, self.notes = stated_unit(header)
         self._lines: list[Sequence[int]] = []  # of each block's rows
 
     def place(self, row: int) -> str:
@@ -71,16 +57,6 @@ class Delimited(Table):
         text = io.TextIOWrapper(io.BytesIO(head), self.encoding, "replace")
         lines = list(islice(text, TITLE_ROWS))
         return [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else []
-
-    def _read_units(self) -> None:
-        time = self._header.time
-        cells = [row[time].strip() for row in self._header.units if time is not None and time < len(row)]
-        spellings = [cell for cell in cells if cell.strip("-")]
-        self.time_unit = max(spellings, key=lambda spelling: bool(unit_named(spelling)), default=None)
-        if self.time_unit and not unit_named(self.time_unit) and not _DATE_FORMAT.search(self.time_unit):
-            self.notes = [
-                f"the row under the header, with the time {quoted(self.time_unit)}, is read as units"
-            ]
 
     def _load(self, kinds: Mapping[int, Kind]) -> list[pa.ChunkedArray]:
         types = {position: self._guess(position, kind) for position, kind in kinds.items()}

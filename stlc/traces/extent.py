@@ -49,6 +49,14 @@ class Outline:
             first, after, before, last, len(stamps), stamps.dtype == float, step and clock.in_seconds(step)
         )
 
+    @classmethod
+    def evenly(cls, first: Fraction, last: Fraction, rows: int) -> "Outline":
+        """Of so many rows, taken to be evenly spread."""
+        step = (last - first) / max(rows - 1, 1)
+        return cls(
+            first, first + step, last - step, last, rows, False, float(step) if rows > 1 and step else None
+        )
+
     @property
     def steady(self) -> bool:
         """Whether it has three different stamps, and so a rate."""

@@ -31,7 +31,7 @@ def read_forecast(problem: Problem, source: Any) -> Forecast:
     log = read_log(problem, source, problem.w)
     if log.batch is not None:
         raise StlcError(f"{log.name}: the data must be one trace, not a batch")
-    (topic,) = log.topics
+    topic = log.only_topic()
     times = _mission_times(problem, topic.clock)
     values = np.array([topic.rows[label] for label in log.fields]).reshape(-1, len(times))
     _check_unit(problem, log, times, values)

@@ -10,16 +10,19 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from stlc.traces.tables import loosely
+from stlc.errors import StlcError
+from stlc.traces.tables import loosely, quoted
 from stlc.traces.units import time_columns, unit_named
 
 SEPARATORS = ",;\t| "  # in the order of preference. A space stands for any run of spaces and tabs.
+TITLE_ROWS = 1000  # the header starts within this many lines
 HEADER_LINES = 100  # the most that a header takes, through line breaks in quoted titles
 UNIT_ROWS = 3  # the most rows between a header and its data
 COMMENT = re.compile(r"#(\s|#|$)")  # `#N/A` and `#3` are cells
 STAMP = r"^\s*[+-]?[.,]?\d"  # how a number, a date or a time of day begins
 _STAMP = re.compile(STAMP)
 _NUMBER = re.compile(r"(?i)\s*[+\u2212-]?([\d.,]*\d[.,]?(e[+-]?\d+)?|0x[\da-f]+|nan|inf)\s*")
+_DATE_FORMAT = re.compile(r"(?i)mm|utc|^ts$")
 _HEADER_MARK = re.compile(r"^(#+ ?|%)")  # NumPy, gnuplot and ROS put one before the header
 
 
@@ -81,7 +84,31 @@ class Header:
                 yield cells, start
 
 
-def find_header(lines: Sequence[str], signals: Collection[str], time: str | None) -> Header:
+def checked_header(
+    name: str, lines: Sequence[str], signals: Collection[str], time: str | None, separators: str = SEPARATORS
+) -> Header:
+    """Of the file with this `name`. Data above it is an error, since that would be skipped."""
+    header = _find_header(lines, signals, time, separators)
+    if line := _data_above(header, lines):
+        raise StlcError(
+            f"{name}, line {line}: this looks like data, but the header comes later, in line "
+            f"{header.start + 1}; put a header above it, or remove it"
+        )
+    return header
+
+
+def stated_unit(header: Header) -> tuple[str | None, list[str]]:
+    """What the rows of units say of the time, and a note if that is neither a unit nor a format of dates."""
+    time = header.time
+    cells = [row[time].strip() for row in header.units if time is not None and time < len(row)]
+    spellings = [cell for cell in cells if cell.strip("-")]
+    unit = max(spellings, key=lambda spelling: bool(unit_named(spelling)), default=None)
+    if unit and not unit_named(unit) and not _DATE_FORMAT.search(unit):
+        return unit, [f"the row under the header, with the time {quoted(unit)}, is read as units"]
+    return unit, []
+
+
+def _find_header(lines: Sequence[str], signals: Collection[str], time: str | None, separators: str) -> Header:
     """The first line with a time column that has data below it.
 
     If there is none, the line that looks most like a header, so that an error can list its titles.
@@ -91,8 +118,8 @@ def find_header(lines: Sequence[str], signals: Collection[str], time: str | None
     rows_below: dict[int, int] = {}  # for each of `seen` with a time column: the data rows in a run
     for number, line in enumerate(lines):
         if line.strip() and not COMMENT.match(line):
-            separators = {seen[index].separator for index in rows_below}
-            split = {each: first_record(islice(lines, number, None), each)[0] for each in separators}
+            in_use = {seen[index].separator for index in rows_below}
+            split = {each: first_record(islice(lines, number, None), each)[0] for each in in_use}
             for index in rows_below:
                 header = seen[index]
                 cells = split[header.separator]
@@ -103,7 +130,7 @@ def find_header(lines: Sequence[str], signals: Collection[str], time: str | None
             if proven:
                 best = max(proven, key=lambda header: _merit(header, lines, split))
                 return _with_units(replace(best, has_data=True), lines)
-        for header in _readings(lines, number, wanted, time):
+        for header in _readings(lines, number, wanted, time, separators):
             if header.time is not None:
                 rows_below[len(seen)] = 0
             seen.append(header)
@@ -111,7 +138,7 @@ def find_header(lines: Sequence[str], signals: Collection[str], time: str | None
     return _with_units(best, lines)
 
 
-def data_above(header: Header, lines: Sequence[str]) -> int | None:
+def _data_above(header: Header, lines: Sequence[str]) -> int | None:
     """The number of a line above the header that has the shape of its data, as a title row would not."""
     model, _ = next(header.rows(lines, header.end), ([], 0))
     for number, line in enumerate(lines[: header.start], 1):
@@ -123,12 +150,14 @@ def data_above(header: Header, lines: Sequence[str]) -> int | None:
     return None
 
 
-def _readings(lines: Sequence[str], number: int, wanted: set[str], time: str | None) -> Iterator[Header]:
+def _readings(
+    lines: Sequence[str], number: int, wanted: set[str], time: str | None, separators: str
+) -> Iterator[Header]:
     """A line as a header, with each separator that it may have."""
     line = unmarked(lines[number])
     if not line.strip():
         return
-    for separator in SEPARATORS:
+    for separator in separators:
         if separator in line or separator == "," or '"' in line or (separator == " " and "\t" in line):
             cells, taken = first_record([line, *lines[number + 1 : number + HEADER_LINES]], separator)
             titles = as_titles(cells, separator)

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from stlc.errors import StlcError
 from stlc.traces.columns import Field
 from stlc.traces.silences import Silences, find_silences, median_step
 from stlc.traces.topics import Topic
@@ -32,12 +33,21 @@ class Log:
     @cached_property
     def finest_step(self) -> float:
         """The median step of its fastest topic, or 0 if no topic has two stamps."""
-        return min(self.steps) if self.steps else median_step(self.topics[0].times) or 0.0
+        read = [median_step(topic.times) for topic in self.topics]  # a file's index gives only a mean
+        return min(filter(None, [*self.steps, *read]), default=0.0)
 
     @property
     def batch(self) -> int | None:
         rows = (row for topic in self.topics for row in topic.rows.values())
         return next((len(row) for row in rows if row.ndim > 1), None)
+
+    def only_topic(self) -> Topic:
+        """For readers that need all variables on the same stamps."""
+        if len(self.topics) > 1:
+            raise StlcError(
+                f"{self.name}: the signals are in {len(self.topics)} topics, and must be in one here"
+            )
+        return self.topics[0]
 
     def member(self, index: int) -> "Log":
         """One trace of a batch."""

@@ -1,7 +1,8 @@
 """Reading what a mission needs of a log: one source, or several that are its topics."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -17,7 +18,8 @@ from stlc.runtime.grid import Grid
 from stlc.traces.columns import Field, by_own_name, fields, is_trajectory, locate, log_name, possible_titles
 from stlc.traces.extent import DAY, Outline, lone_extent, merged_extent
 from stlc.traces.log import Log
-from stlc.traces.sources import open_table
+from stlc.traces.recordings import TIME, TopicTable
+from stlc.traces.sources import open_tables
 from stlc.traces.stamps import Clock, digits
 from stlc.traces.tables import Table, loosely, quoted
 from stlc.traces.timing import TimeOptions
@@ -38,22 +40,52 @@ def read_log(
     known = fields(problem)
     wanted = [known[leaf] for leaf in dict.fromkeys(needed)]
     titles = possible_titles(wanted)
-    sources = source if isinstance(source, list | tuple) else [source]
-    tables = [open_table(each, titles, timing.time) for each in sources]
-    if not tables:
-        raise StlcError("there is no trace to read")
-    if is_trajectory(tables[0], problem, known.values()):
+    merged = isinstance(source, list | tuple)
+    with ExitStack() as stack:
+        sources = source if merged else [source]
+        tables = [table for each in sources for table in open_tables(each, titles, timing.time, stack)]
+        if not tables:
+            raise StlcError("there is no trace to read")
+        if tables[0].is_sheet and not merged:
+            tables = [_only_sheet(tables, wanted)]
+        return _read_tables(problem, tables, known.values(), wanted, every_topic, timing)
+
+
+def _only_sheet(sheets: Sequence[Table], wanted: Sequence[Field]) -> Table:
+    """The one that the signals are in. Another sheet may be another run, which must not lengthen this one."""
+    owners = sorted({locate(sheets, field, [])[0] for field in wanted}) or [0]
+    if len(owners) > 1:
+        titles = " and ".join(quoted(sheets[owner].topic) for owner in owners)
+        advice = "if they are topics of one log, give --merge"
+        raise StlcError(f"{sheets[0].source}: the signals are in the sheets {titles}; {advice}")
+    return sheets[owners[0]]
+
+
+def _read_tables(
+    problem: Problem,
+    tables: Sequence[Table],
+    known: Collection[Field],
+    wanted: Sequence[Field],
+    every_topic: bool,
+    timing: TimeOptions,
+) -> Log:
+    if is_trajectory(tables[0], problem, known):
         wanted = list(map(by_own_name, wanted))
     notes = [note for table in tables for note in table.notes]
     places: list[dict[Field, int]] = [{} for _ in tables]
     for field in wanted:
         owner, position = locate(tables, field, notes)
         places[owner][field] = position
+    for table, found in zip(tables, places):
+        if isinstance(table, TopicTable):
+            notes += _unused_options(table, timing)
+            if found or every_topic or len(tables) == 1:
+                table.expect(set(found.values()))
 
     codes = {normalize("NFC", text): code for code, text in enumerate(problem.texts)}
     name = log_name(tables)
     if len(tables) == 1:
-        step = _implied_step(problem, tables[0], known.values())
+        step = _implied_step(problem, tables[0], known)
         placed = _place_one(read_topic(tables[0], places[0], codes, timing, step))
     else:
         placed = _place_many(name, tables, places, codes, timing, every_topic)
@@ -91,7 +123,7 @@ def read_trace(problem: Problem, source: Any, needed: Iterable[Expr], **options:
     known = fields(problem)
     labels = {leaf: known[leaf].label for leaf in needed}
     log = read_log(problem, source, labels, **options)
-    (topic,) = log.topics
+    topic = log.only_topic()
     rows = {leaf: topic.rows[label] for leaf, label in labels.items()}
     grid = Grid.uneven(topic.times, topic.error)
     return Trace(log.name, topic.clock, grid, rows, log.notes)
@@ -128,9 +160,17 @@ def _place_many(
 ) -> _Placed:
     """Topics are read one by one, and only an outline is kept of those that hold no needed column."""
     topics, outlines, forms, notes = [], [], set(), []
+    in_order = replace(timing, sort=True)
     for table, found in zip(tables, places):
         try:
-            topic = read_topic(table, found, codes, timing if found else replace(timing, sort=True))
+            if isinstance(table, TopicTable):
+                if found or (every_topic and table.rows):
+                    topics.append(read_topic(table, found, codes, timing if found else in_order))
+                if table.rows:
+                    outlines.append(table.outline())
+                    forms.add("numbers")
+                continue
+            topic = read_topic(table, found, codes, timing if found else in_order)
         except StlcError as error:
             if found:
                 raise
@@ -171,6 +211,12 @@ def _place(topics: Sequence[Topic], outlines: Sequence[Outline], start: Fraction
             notes.append(f"the stamp {clock.logged(-1)}{where} lies after the log, and does not extend it")
         placed.append(replace(topic, clock=clock.starting(start, error)))
     return _Placed(placed, sum(outline.rows for outline in outlines), duration, notes=notes)
+
+
+def _unused_options(table: TopicTable, timing: TimeOptions) -> Iterator[str]:
+    """They may be meant for other logs in the same run."""
+    if timing.time_unit not in (None, table.time_unit) or (timing.time and timing.time != table.header[TIME]):
+        yield "this format has stamps of its own, so --time and --time-unit do not apply"
 
 
 def _implied_step(problem: Problem, table: Table, known: Iterable[Field]) -> float:

@@ -1,24 +1,58 @@
-"""Files, mappings and data frames, each as a `Table`."""
+"""Files, mappings and data frames, each as a `Table` or as one for each of its topics."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from stlc.errors import StlcError
-from stlc.traces.tables import Kind, Table
+from stlc.errors import StlcError, missing_extra
+from stlc.traces.folders import is_bag
+from stlc.traces.tables import Kind, Table, blaming, open_bytes
 from stlc.traces.units import time_columns
 
 IN_MEMORY = "the trace"
 
 
-def open_table(source: Any, signals: Collection[str], time: str | None) -> Table:
-    """A text file's header is told from its title rows by the names of the `signals` and of the `time`."""
-    if isinstance(source, str | os.PathLike):
-        return _file(Path(source), signals, time)
+class Format(NamedTuple):
+    title: str
+    adapter: str  # a module of `formats`
+    extra: str
+
+
+BAG = Format("a ROS bag", "bags", "ros")
+WORKBOOK = Format("a workbook", "workbook", "xlsx")
+FORMATS = {  # by how a file begins
+    b"ULog\x01\x125": Format("a ULog file", "ulog", "ulog"),
+    b"#ROSBAG V": BAG,
+    b"SQLite format 3\0": BAG,
+    b"\x89MCAP": Format("an MCAP file", "bags", "ros"),
+    b"MDF     ": Format("an MDF file", "mdf", "mdf"),
+    b"UnFinMF ": Format("an MDF file", "mdf", "mdf"),
+}
+
+
+def open_tables(source: Any, signals: Collection[str], time: str | None, stack: ExitStack) -> Sequence[Table]:
+    """They can be loaded until the `stack` closes.
+
+    A header is told from the title rows above it by the names of the `signals` and of the `time`.
+    """
+    if not isinstance(source, str | os.PathLike):
+        return [_in_memory(source)]
+    path = Path(source)
+    try:
+        tables = _file(path, signals, time, stack)
+    except OSError as error:
+        raise StlcError(f"{path}: {error.strerror}") from None
+    if not tables:
+        raise StlcError(f"{path}: there are no samples; the file may be cut short")
+    return tables
+
+
+def _in_memory(source: Any) -> Table:
     if hasattr(source, "collect_schema"):
         return _polars(source.lazy())
     if hasattr(source, "reset_index") and hasattr(source, "columns"):
@@ -37,31 +71,43 @@ def open_table(source: Any, signals: Collection[str], time: str | None) -> Table
     return Table(IN_MEMORY, list(map(str, keys)), load, is_mapping=True)
 
 
-def _file(path: Path, signals: Collection[str], time: str | None) -> Table:
-    from stlc.traces.delimited import Delimited, open_bytes
+def _file(path: Path, signals: Collection[str], time: str | None, stack: ExitStack) -> Sequence[Table]:
+    name = str(path)
+    if is_bag(path):
+        return stack.enter_context(_adapter(name, BAG).open_tables(name, path))
+    content = path if path.is_file() else path.read_bytes()  # a pipe can be read only once
+    with open_bytes(content) as file:
+        head = file.read(32)
+    if head.startswith(b"PAR1"):
+        return [_parquet(name, content)]
+    if head.startswith(b"PK\x03\x04") and path.suffix.lower() != ".zip":
+        return stack.enter_context(_adapter(name, WORKBOOK).open_tables(name, content, signals, time))
+    for magic, format in FORMATS.items():
+        if head.startswith(magic):
+            return stack.enter_context(_adapter(name, format).open_tables(name, content))
+    from stlc.traces.delimited import Delimited
 
+    return [Delimited(name, content, signals, time)]
+
+
+def _adapter(name: str, format: Format) -> Any:
     try:
-        content = path if path.is_file() else path.read_bytes()  # a pipe can be read only once
-        with open_bytes(content) as file:
-            if file.read(4) == b"PAR1":
-                return _parquet(str(path), content)
-        return Delimited(str(path), content, signals, time)
-    except OSError as error:
-        raise StlcError(f"{path}: {error.strerror}") from None
+        return import_module(f"stlc.traces.formats.{format.adapter}")
+    except ModuleNotFoundError as error:
+        library = (error.name or "").partition(".")[0]
+        raise missing_extra(f"{name}: {format.title} needs {library}", format.extra) from None
 
 
 def _parquet(name: str, content: Path | bytes) -> Table:
     import pyarrow as pa
     from pyarrow.parquet import ParquetFile
 
-    from stlc.traces.delimited import open_bytes
-
-    with _blaming(name, pa.ArrowException, OSError, ValueError), open_bytes(content) as file:
+    with blaming(name, pa.ArrowException, OSError, ValueError), open_bytes(content) as file:
         header = ParquetFile(file).schema_arrow.names
 
     def load(kinds: Mapping[int, Kind]) -> list[Any]:
         titles = [header[position] for position in kinds]
-        with _blaming(name, pa.ArrowException, OSError, ValueError), open_bytes(content) as file:
+        with blaming(name, pa.ArrowException, OSError, ValueError), open_bytes(content) as file:
             table = ParquetFile(file, pre_buffer=False).read(titles, use_threads=False)
         return [table[title] for title in titles]
 
@@ -71,11 +117,11 @@ def _parquet(name: str, content: Path | bytes) -> Table:
 def _polars(frame: Any) -> Table:
     import polars as pl
 
-    with _blaming(IN_MEMORY, pl.exceptions.PolarsError):
+    with blaming(IN_MEMORY, pl.exceptions.PolarsError):
         header = frame.collect_schema().names()
 
     def load(kinds: Mapping[int, Kind]) -> list[Any]:
-        with _blaming(IN_MEMORY, pl.exceptions.PolarsError):
+        with blaming(IN_MEMORY, pl.exceptions.PolarsError):
             return frame.select(pl.nth(list(kinds))).collect().get_columns()
 
     return Table(IN_MEMORY, header, load)
@@ -99,12 +145,3 @@ def _pandas(frame: Any) -> Table:
         return pa.array(cells)
 
     return Table(IN_MEMORY, header, lambda kinds: list(map(column, kinds)))
-
-
-@contextmanager
-def _blaming(name: str, *failures: type[Exception]) -> Iterator[None]:
-    """Turn a library's failure into an error that names the source."""
-    try:
-        yield
-    except failures as error:
-        raise StlcError(f"{name}: {str(error).splitlines()[0]}") from None

@@ -1,7 +1,11 @@
 """A table: titled columns that load on demand. Each file format and kind of frame is an adapter to it."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal
+import io
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, BinaryIO, Literal
 from unicodedata import normalize
 
 from stlc.errors import StlcError
@@ -20,7 +24,14 @@ class Table:
     separator = ""
     encoding = "utf_8"
     decimal_marks: Collection[str] = ()  # those that the first rows use beyond doubt
+
     notes: Sequence[str] = ()  # what looks wrong, though it could be read
+    fault = ""  # why its columns are not known, if they are not
+    is_mapping = False
+    is_sheet = False  # of a workbook, whose other sheets may be other logs
+    has_empty_cells = True  # if not, a NaN is always a logged value, which `hold` does not fill
+    aliases: Sequence[str] = ()  # a topic that has these is found by no other name
+    short_name = ""  # the alias to show, for a topic whose columns are known by their topic too
 
     def __init__(
         self,
@@ -33,13 +44,25 @@ class Table:
     ) -> None:
         """`time_unit` is one that the source states apart from the time column's title."""
         self.name = name
+        self.source = name  # the file, which may hold other tables too
         self.header = header
-        self.load = load
+        self._loader = load
         self.time_unit = time_unit
         self.is_mapping = is_mapping
-        self._alike: dict[str, list[int]] = {}
-        for position, title in enumerate(header):
-            self._alike.setdefault(loosely(title), []).append(position)
+
+    @cached_property
+    def topic(self) -> str:
+        return Path(self.name).stem
+
+    @cached_property
+    def _alike(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for position, title in enumerate(self.header):
+            found.setdefault(loosely(title), []).append(position)
+        return found
+
+    def load(self, kinds: Mapping[int, Kind]) -> Sequence[Any]:
+        return self._loader(kinds)
 
     def find(self, name: str) -> int | None:
         """The column with this exact name, or else the only one that differs by case or spaces."""
@@ -62,18 +85,44 @@ class Table:
         return StlcError(f"{', '.join(where)}: {message}")
 
 
+def open_bytes(content: Path | bytes) -> BinaryIO:
+    return io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
+
+
+@contextmanager
+def blaming(name: str, *failures: type[Exception]) -> Iterator[None]:
+    """Turn a library's failure into an error that names the source."""
+    try:
+        yield
+    except StlcError:
+        raise
+    except failures as error:
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        if Exception in failures:  # its library fails in any way on a bad file, and seldom says so
+            reason = f"it cannot be read, and may be damaged or cut short ({reason[:200]})"
+        raise StlcError(f"{name}: {reason}") from None
+
+
+def cut_short(end: str) -> str:
+    return f"the file is cut short, so the log ends with {end}"
+
+
 def loosely(name: str) -> str:
     """A name without its case and its spacing."""
     return " ".join(normalize("NFKC", name).casefold().split())
 
 
-def quoted(text: object) -> str:
+def quoted(text: object, letters: int = SHOWN_LETTERS) -> str:
     """A cell or a name in a message: short, and on one line."""
     whole = str(text)
-    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in whole[:SHOWN_LETTERS])
-    return f"`{shown}`" if len(whole) <= SHOWN_LETTERS else f"`{shown}...`"
+    shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in whole[:letters])
+    return f"`{shown}`" if len(whole) <= letters else f"`{shown}...`"
+
+
+def listed(names: Sequence[str]) -> str:
+    rest = ", ..." if len(names) > SHOWN_TITLES else ""
+    return ", ".join(map(quoted, names[:SHOWN_TITLES])) + rest
 
 
 def listing(header: Sequence[str]) -> str:
-    rest = ", ..." if len(header) > SHOWN_TITLES else ""
-    return f"the columns are {', '.join(map(quoted, header[:SHOWN_TITLES]))}{rest}"
+    return f"the columns are {listed(header)}"

@@ -8,6 +8,7 @@ import numpy as np
 
 from stlc.errors import StlcError
 from stlc.traces.cells import Cells, Column
+from stlc.traces.recordings import TIME, TopicTable
 from stlc.traces.stamps import DAY, Clock, rounding
 from stlc.traces.tables import Table, listing, quoted
 from stlc.traces.units import UNITS, date_columns, split_title, time_columns, unit_named, unit_of_epoch
@@ -24,7 +25,15 @@ class TimeOptions:
             raise StlcError(f"the time unit is one of {', '.join(UNITS)}, not {quoted(self.time_unit)}")
 
 
-def time_column(table: Table, name: str | None, taken: Collection[int]) -> int | None:
+def time_and_date(table: Table, name: str | None, taken: Collection[int]) -> tuple[int | None, int | None]:
+    """The positions of the time column, and of the one that may hold its days."""
+    if isinstance(table, TopicTable):
+        return TIME, None
+    time = _time_column(table, name, taken)
+    return time, None if time is None else _date_column(table, time)
+
+
+def _time_column(table: Table, name: str | None, taken: Collection[int]) -> int | None:
     """The column with that name, or else the one whose title says so. `taken` are those that signals read."""
     if name is not None:
         position = table.find(name)
@@ -38,7 +47,7 @@ def time_column(table: Table, name: str | None, taken: Collection[int]) -> int |
     return found[0] if found else None
 
 
-def date_column(table: Table, time: int) -> int | None:
+def _date_column(table: Table, time: int) -> int | None:
     """The column that may hold the days of the time column."""
     found = [position for position in date_columns(table.header) if position != time]
     if len(found) > 1:
@@ -105,6 +114,8 @@ def make_clock(stamps: np.ndarray, cells: Cells, time: Column | None, unit: str 
     clock = Clock(np.ascontiguousarray(stamps, kind), "s", rounding(stamps), cells.form)
     if cells.form != "numbers":
         return replace(clock, unit="ns", basis="stated")
+    if time and isinstance(time.table, TopicTable):
+        unit = time.table.time_unit
     if unit is not None:
         return replace(clock, unit=unit, basis="stated")
     by_size = unit_of_epoch(float(stamps[len(stamps) // 2]))

@@ -12,6 +12,7 @@ from stlc.runtime.grid import Grid, Survey, survey
 from stlc.traces import timing
 from stlc.traces.cells import Cells, Column
 from stlc.traces.columns import Field
+from stlc.traces.recordings import TopicTable
 from stlc.traces.silences import shortest_silence
 from stlc.traces.stamps import Clock
 from stlc.traces.tables import Kind, Table, loosely
@@ -53,20 +54,20 @@ def read_topic(
     """`codes` gains the texts that are new. Only a table with a `step` may have no time column."""
     columns, time, date = _load(table, places, options.time, timeless=bool(step and places))
     if time is None:
-        stamps, day = Cells(np.arange(length_hint(columns[min(columns)].raw)) * step), ""
+        stamps, day = Cells(np.arange(length_hint(next(iter(columns.values())).raw)) * step), ""
     else:
         stamps, day = timing.read_stamps(time, date)
     size = len(stamps.values)
     kept = _kept_rows(stamps, options.sort)
     values = {}
-    for field, cells in _convert(columns, places, codes, size).items():
+    for field, cells in _convert(columns, codes, size).items():
         row = cells.values[..., field.index % cells.values.shape[-1]]
         if time is not None and stamps.empty is not None and stamps.empty.any():
             undated = stamps.empty & ~np.isnan(row)
             if undated.any():
                 raise time.error("the time is missing", undated.argmax() % size)
         row = row[..., kept]
-        if field.signal.hold:
+        if field.signal.hold and table.has_empty_cells:
             row = _held(row, None if cells.empty is None else cells.empty[kept])
         values[field.label] = np.ascontiguousarray(row)
 
@@ -85,14 +86,12 @@ def read_topic(
 
 def _load(
     table: Table, places: Places, title: str | None, timeless: bool
-) -> tuple[dict[int, Column], Column | None, Column | None]:
-    """The columns by their position, and those of the time and of its date."""
+) -> tuple[dict[Field, Column], Column | None, Column | None]:
+    """The column of each field, and those of the time and of its date."""
     kinds: dict[int, Kind] = {position: field.signal.type for field, position in places.items()}
-    time = timing.time_column(table, title, kinds)
-    date = None
+    time, date = timing.time_and_date(table, title, kinds)
     if time is not None:
         kinds[time] = "time"
-        date = timing.date_column(table, time)
     elif not timeless:
         raise timing.no_time_column(table)
     if date is not None:
@@ -103,7 +102,12 @@ def _load(
         if field.signal.type == "text":  # numbers can be read from a text, but not its spelling from them
             kinds[position] = "text"
     columns = {position: Column(table, position, raw) for position, raw in zip(kinds, table.load(kinds))}
-    return columns, None if time is None else columns[time], None if date is None else columns[date]
+    found = {field: columns[position] for field, position in places.items()}
+    for field, position in places.items():
+        if isinstance(table, TopicTable) and kinds[position] == "text" != field.signal.type:
+            (raw,) = table.load({position: field.signal.type})  # MDF has both a number and a text for a value
+            found[field] = Column(table, position, raw)
+    return found, None if time is None else columns[time], None if date is None else columns[date]
 
 
 def _kept_rows(stamps: Cells, sort: bool) -> slice | np.ndarray:
@@ -115,16 +119,14 @@ def _kept_rows(stamps: Cells, sort: bool) -> slice | np.ndarray:
     return kept[np.argsort(stamps.values[kept], kind="stable")] if sort else kept
 
 
-def _convert(
-    columns: Mapping[int, Column], places: Places, codes: dict[str, int], size: int
-) -> dict[Field, Cells]:
+def _convert(columns: Mapping[Field, Column], codes: dict[str, int], size: int) -> dict[Field, Cells]:
     """Each field's column, with axes (batch, if any; samples; elements). An array's is converted once."""
     converted: dict[tuple[int, str], Cells] = {}
     found = {}
-    for field, position in places.items():
-        key = position, field.signal.name
+    for field, column in columns.items():
+        key = column.position, field.signal.name
         if key not in converted:
-            converted[key] = _cells(columns[position], field, codes, size)
+            converted[key] = _cells(column, field, codes, size)
         found[field] = converted[key]
     return found
 
