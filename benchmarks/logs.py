@@ -59,7 +59,13 @@ def least_times(*actions):
 
 def compare(title, path, library, spec):
     ours, theirs = least_times(lambda: spec.check(path), lambda: library(path))
-    return [title, f"{spec.check(path).rows:,}", f"{1e3 * ours:.1f}", f"{1e3 * theirs:.1f}", f"{ours / theirs:.2f}"]
+    return [
+        title,
+        f"{spec.check(path).rows:,}",
+        f"{1e3 * ours:.1f}",
+        f"{1e3 * theirs:.1f}",
+        f"{ours / theirs:.2f}",
+    ]
 
 
 def formats(folder):
@@ -70,7 +76,9 @@ def formats(folder):
     yield compare("ROS 2 bag, SQLite", recorders.bag(folder / "bag", log, "SQLITE3"), with_rosbags, spec)
     yield compare("MCAP", recorders.mcap(folder / "log.mcap", log), with_rosbags, spec)
     yield compare("MDF 4", recorders.mdf(folder / "log.mf4", log), with_asammdf, spec)
-    yield compare("MDF 4, compressed", recorders.mdf(folder / "zip.mf4", log, compression=2), with_asammdf, spec)
+    yield compare(
+        "MDF 4, compressed", recorders.mdf(folder / "zip.mf4", log, compression=2), with_asammdf, spec
+    )
     cells = np.column_stack([log["gps"][0], RNG.normal(size=(SECONDS * RATES["gps"], 7))]).tolist()
     book = recorders.workbook(folder / "log.xlsx", {"Data": [list("txvabcde"), *cells]})
     yield compare("xlsx", book, pl.read_excel, stlc.parse(f"signal x  signal v  {TASKS}"))

@@ -22,6 +22,12 @@ class Evidence:
     stamp: float | str  # as the log has it
     values: Mapping[str, float | bool | str | None]  # of the signals that it reads
 
+    @property
+    def as_written(self) -> str:
+        """The comparison without a `not` around it."""
+        negated = self.comparison.startswith("not (") and self.comparison.endswith(")")
+        return self.comparison.removeprefix("not (")[:-1] if negated else self.comparison
+
 
 @dataclass(frozen=True, eq=False)
 class TaskResult:

@@ -31,7 +31,7 @@ def task_charts(result: CheckResult, name: str) -> list[c.Chart]:
     for evidence in part.evidence[:2]:
         if labels := [label for label in evidence.values if label not in drawn][:LINES]:
             drawn.update(labels)
-            chart = _signals(log, labels, view, evidence.comparison)
+            chart = _signals(log, labels, view, evidence.as_written)
             charts.append(_marked(chart, part, _silences(log, labels)))
     silences = _silences(log, part.values)
     return [*charts, _marked(_robustness(series["t"], series[name], silences, whole), part, silences)]
@@ -95,11 +95,11 @@ def _robustness(times: np.ndarray, values: np.ndarray, silences: np.ndarray, vie
 
 def _marked(chart: c.Chart, part: TaskResult, silences: np.ndarray) -> c.Chart:
     """With the silences in grey, the stretches of violation in red, and a line at the cause."""
-    marks = [
-        c.Shape(c.SHADE, _bands(spans, chart), colour, label)
-        for spans, colour, label in ((silences, c.GREY, "silent"), (part.stretches, c.RED, "violated"))
-        if len(spans)
-    ]
+    marks = []
+    for spans, colour, label in ((silences, c.GREY, "silent"), (part.stretches, c.RED, "violated")):
+        in_view = spans[(spans[:, 1] >= chart.x[0]) & (spans[:, 0] <= chart.x[1])]
+        if len(in_view):
+            marks.append(c.Shape(c.SHADE, _bands(in_view, chart), colour, label))
     if part.time is not None:
         colour = c.RED if part.verdict == "violated" else c.GREY
         marks.append(c.Shape(c.DASHED, np.array([[part.time, edge] for edge in chart.y]), colour))
@@ -109,7 +109,6 @@ def _marked(chart: c.Chart, part: TaskResult, silences: np.ndarray) -> c.Chart:
 def _bands(spans: np.ndarray, chart: c.Chart) -> np.ndarray:
     """Spans that would touch in the picture are joined, so that any number of them is quick to draw."""
     low, high = chart.x
-    spans = spans[(spans[:, 1] >= low) & (spans[:, 0] <= high)]
     starts, ends = (np.sort(spans, axis=0) + THINNEST * (high - low) * np.array([-0.5, 0.5])).T
     breaks = np.flatnonzero(ends[:-1] < starts[1:])
     joined = zip(np.append(starts[:1], starts[breaks + 1]), np.append(ends[breaks], ends[-1:]))

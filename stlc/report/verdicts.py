@@ -72,9 +72,8 @@ def failure(evidence: Evidence) -> str:
             return f"{value:.9g}"
         return quoted(value) if isinstance(value, str) else "empty" if value is None else str(value).lower()
 
-    text = evidence.comparison
-    negated = text.startswith("not (") and text.endswith(")")
-    claim = f"`{text.removeprefix('not (')[:-1]}` holds" if negated else f"`{text}` fails"
+    text = evidence.as_written
+    claim = f"`{text}` {'fails' if text == evidence.comparison else 'holds'}"
     logged = "" if evidence.stamp == evidence.time else f" (logged as {evidence.stamp})"
     values = _some([f"{label} = {shown(value)}" for label, value in evidence.values.items()])
     where = f", where {values}" if values else ""

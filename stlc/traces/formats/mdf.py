@@ -23,7 +23,6 @@ from stlc.traces.recordings import TIME, TopicTable
 from stlc.traces.tables import Kind, blaming
 
 
-
 class Group(TopicTable):
     def __init__(self, source: str, topic: str, file: Any, index: int) -> None:
         self._file = file

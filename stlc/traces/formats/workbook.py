@@ -18,8 +18,10 @@ import numpy as np
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum
 
 from stlc.traces import arrow
-from stlc.traces.header import TITLE_ROWS, checked_header, stated_unit
+from stlc.traces.header import TITLE_ROWS, UNIT_ROWS, checked_header, stated_unit
 from stlc.traces.tables import Kind, Table, blaming, quoted
+
+USUAL_TITLE_ROWS = 30  # are tried first, since spelling a row as text is slow
 
 
 class Sheet(Table):
@@ -28,10 +30,13 @@ class Sheet(Table):
 
     def __init__(self, source: str, sheet: CalamineSheet, signals: Collection[str], time: str | None) -> None:
         self._sheet = sheet
-        self._top = sheet.start[0] if sheet.start else 0  # the rows above it are empty
         name = f"{source}, sheet {quoted(sheet.name)}"
-        lines = [_line(row) for row in sheet.to_python(nrows=TITLE_ROWS)]
-        self._header = checked_header(name, ["\n"] * self._top + lines, signals, time, self.separator)
+        empty = ["\n"] * (sheet.start[0] if sheet.start else 0)  # the library leaves out these first rows
+        for rows in (USUAL_TITLE_ROWS, TITLE_ROWS):
+            lines = [*empty, *map(_line, sheet.to_python(nrows=rows))]
+            self._header = checked_header(name, lines, signals, time, self.separator)
+            if self._header.has_data and self._header.end + UNIT_ROWS < len(lines):
+                break
         super().__init__(name, self._header.titles, self._load)
         self.source = source
         self.topic = sheet.name
