@@ -14,7 +14,7 @@ from stlc.ir.formula import Formula, Window
 from stlc.ir.metrics import SHARPNESS, Metric, of_tasks
 from stlc.ir.problem import Problem
 from stlc.monitor.clauses import Clause, ToRounding, split
-from stlc.monitor.evaluation import Evaluator
+from stlc.monitor.evaluation import Evaluator, sharing_memory
 from stlc.monitor.results import CheckResult, TaskResult, conjunction
 from stlc.monitor.rewriting import recorded, with_own_samples
 from stlc.monitor.semantics import Verdict
@@ -57,6 +57,7 @@ class Monitor:
             return Monitor, (self.problem,)
         return _unpickle, (self._compile_again,)
 
+    @sharing_memory()
     def check(self, source: Any, merge: bool = False, **options: Any) -> Any:
         """A `CheckResult`, or a list of them for a batch or list."""
         source = with_folders_opened(source)
@@ -67,6 +68,7 @@ class Monitor:
             return self._check(log)
         return [self._check(log.member(index)) for index in range(log.batch)]
 
+    @sharing_memory()
     def robustness(
         self,
         source: Any,
@@ -90,6 +92,7 @@ class Monitor:
         found = reduce(np.fmin, values or [np.full(1, np.inf)]) + 0.0
         return float(found[0]) if batch is None else np.broadcast_to(found, batch).copy()
 
+    @sharing_memory()
     def signals(self, log: Log, *names: str, inner: bool = False) -> dict[str, np.ndarray]:
         """`t`, and tasks' robustness at every row; if `inner`, that of their outer operator's body.
 

@@ -1,7 +1,8 @@
 """Expressions on a trace: one compiled program, and afterwards the value of any node in it."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 
@@ -10,6 +11,7 @@ import numpy as np
 from stlc.codegen.emit import SERIES, Layout
 from stlc.codegen.native import empty
 from stlc.ir.expr import TIME, Expr, evaluate, node, rewrite, substitute, var, variables, walk
+from stlc.ir.operators import OPERATORS
 from stlc.ir.problem import Problem
 from stlc.ir.semantics import MARGIN, STEP
 from stlc.monitor.rewriting import RECORDED
@@ -50,6 +52,7 @@ class Evaluator:
         """The first output at the first sample, of each trace in a batch."""
         traces = trace.batch
         binding = self._bind(trace, 1)
+        binding.overwrite()
         return binding.run_batch(self._rows(trace, binding.grid), 1 if traces is None else traces)[0]
 
     def run(self, trace: Trace, length: int = 1) -> "Evaluation":
@@ -88,20 +91,33 @@ class Evaluation:
         self.outputs = binding.outputs
         self._binding = binding  # owns the rows
         self._scalars: Mapping[Expr, float] = evaluator.values
-        rows = {
-            expr: binding.row(generic) for expr, generic in evaluator.generic.items() if expr.op != "const"
-        }
-        self._rows = {expr: row for expr, row in rows.items() if row is not None}
+        self._generic = evaluator.generic
 
     def values(self, exprs: Sequence[Expr], start: int, stop: int) -> np.ndarray:
         """One row an expression, for samples [start, stop)."""
-        if len(exprs) == 1 and exprs[0] in self._rows:
-            return self._rows[exprs[0]][None, start:stop]
-        leaves = [expr for expr in walk(exprs, self._rows.__contains__) if expr in self._rows]
+        rows: dict[Expr, np.ndarray] = {}
+
+        def is_stored(expr: Expr) -> bool:
+            """A pointwise value that the run needed only at other samples is computed again."""
+            generic = self._generic.get(expr)
+            if generic is None or (row := self._binding.row(generic)) is None:
+                return False
+            low, high = self._binding.computed.get(generic, (start, stop))
+            if expr.op not in OPERATORS or (low <= start and stop <= high):
+                rows[expr] = row
+            return expr in rows
+
+        if len(exprs) == 1 and is_stored(exprs[0]):
+            return rows[exprs[0]][None, start:stop]
+        leaves = [
+            expr
+            for expr in walk(exprs, is_stored)
+            if expr.op != "const" and (expr in rows or is_stored(expr))
+        ]
         found = np.empty((len(exprs), stop - start))
         for low in range(start, stop, CHUNK):
             high = min(low + CHUNK, stop)
-            known = {leaf: self._rows[leaf][low:high] for leaf in leaves}
+            known = {leaf: rows[leaf][low:high] for leaf in leaves}
             for row, values in zip(found, evaluate(exprs, {**self._scalars, **known})):
                 row[low - start : high - start] = values
         return found
@@ -113,17 +129,30 @@ class _Scratch:
     _thread = threading.local()
 
     def __init__(self) -> None:
-        if not hasattr(self._thread, "memory"):
-            self._thread.memory = empty(SERIES, 1, KEPT)[0]
-        self.free = self._thread.memory
+        if not hasattr(self._thread, "arenas"):
+            self._thread.arenas = [empty(SERIES, 1, KEPT)[0]]
+        self.free = list(self._thread.arenas)
 
     def take(self, layout: Layout, rows: int, samples: int) -> np.ndarray:
         samples = (samples | 7) + 1  # whole vectors
-        if rows * samples > len(self.free):
-            return empty(layout, rows, samples)
-        block = self.free[: rows * samples]
-        self.free = self.free[rows * samples :]
+        size = rows * samples
+        if size > max(map(len, self.free)):
+            self._thread.arenas.append(
+                empty(SERIES, 1, size + size // 64)[0]
+            )  # the next may be a little longer
+            self.free.append(self._thread.arenas[-1])
+        index = next(index for index, arena in enumerate(self.free) if size <= len(arena))
+        block, self.free[index] = self.free[index][:size], self.free[index][size:]
         return block.reshape(rows, samples)
+
+
+@contextmanager
+def sharing_memory() -> Iterator[None]:
+    """The runs on a long log use the same memory, which is given back afterwards."""
+    try:
+        yield
+    finally:
+        del getattr(_Scratch._thread, "arenas", [])[1:]
 
 
 @lru_cache(256)

@@ -268,10 +268,12 @@ def _runs(flags: np.ndarray) -> np.ndarray:
 
 def _extreme(values: np.ndarray, truths: np.ndarray, lowest: bool) -> int:
     """Where the least or greatest value is, among those that settle the verdict if any do."""
-    settling = truths < 0 if lowest else truths > 0
-    candidates = np.flatnonzero(settling) if settling.any() else None
-    if candidates is not None:
-        values = values[candidates]
-    extreme = np.fmin.reduce(values) if lowest else np.fmax.reduce(values)
-    index = int(np.argmax(values == extreme))
-    return index if candidates is None else int(candidates[index])
+    fold = np.fmin if lowest else np.fmax
+    index = int(np.argmax(values == fold.reduce(values)))
+    if truths[index] < 0 if lowest else truths[index] > 0:
+        return index
+    candidates = np.flatnonzero(truths < 0 if lowest else truths > 0)
+    if not len(candidates):
+        return index
+    values = values[candidates]
+    return int(candidates[np.argmax(values == fold.reduce(values))])

@@ -5,18 +5,17 @@ would any kernel, by its address, so that missions with no such scan never compi
 """
 
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import types
 
 from stlc.codegen.emit import LANES, SCALAR, Layout
-from stlc.codegen.jit import ONE_TRACE, SIXTEEN, below, call, compiled, inner, load, load_index, splat, store
+from stlc.codegen.jit import ONE_TRACE, SIXTEEN, below, call, inner, load, load_index, splat, store
 from stlc.codegen.native import addresses, build, empty
 from stlc.errors import StlcError
 from stlc.ir.expr import Expr, variables
 from stlc.runtime.grid import Grid
+from stlc.runtime.jobs import address_of
 
 MOST_TERMS = 2e9  # for one trace: about half a minute
 
@@ -72,12 +71,6 @@ def _on_lanes(table: int, scalars: int, job: int, unused: int) -> None:
     _blend(SIXTEEN, table, job)
 
 
-@cache
-def _entry(layout: Layout) -> Any:
-    function = compiled(_on_lanes if layout is LANES else _on_one_trace, no_cfunc_wrapper=False)
-    return types.CompileResultWAP(function.get_compile_result(types.none(*[types.int64] * 4)))
-
-
 class Job:
     """One scan of a binding, with its memory. `places` are the rows of the binding's table."""
 
@@ -102,4 +95,7 @@ class Job:
         rows = [places[scan], places[scan.args[0]], places[scan.args[1]] if until else -1]
         span = [self._edges.ctypes.data, window.past, start, stop, grid.size]
         self._job = np.array([*own, *rows, *span], np.int64)
-        self.kernel, self.address = _entry(layout).address, self._job.ctypes.data
+        self.kernel, self.address = (
+            address_of(_on_lanes if layout is LANES else _on_one_trace),
+            self._job.ctypes.data,
+        )

@@ -3,8 +3,11 @@
 The search, the confirmation and the monitor all evaluate formulas through this one class.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +18,7 @@ from stlc.ir.expr import TIME, Expr, walk
 from stlc.ir.formula import Window
 from stlc.ir.operators import OPERATORS
 from stlc.ir.semantics import FIRST
-from stlc.runtime import scans
+from stlc.runtime import scans, sliding_by_time
 from stlc.runtime.grid import Grid
 from stlc.runtime.sliding import EIGHT
 
@@ -77,6 +80,19 @@ class Program:
                 kernel = build_on(layout, readable, shared_rows, self.scalars, rows)
                 self.steps.append(Layer(kernel, used, writes))
 
+    @cached_property
+    def in_place(self) -> list[Expr]:
+        """The slides that could overwrite their operand: they look ahead, and nothing else reads it."""
+        readers = Counter(arg for expr in walk(self.outputs) for arg in expr.args)
+        readers.update(self.outputs)
+        return [
+            step
+            for step in self.steps
+            if isinstance(step, Expr) and step.op in ("lowest", "highest") and step not in self.outputs
+            if step.data.start == 0 and not step.data.past and not step.data.open_end
+            if step.args[0] in self.stored and readers[step.args[0]] == 1
+        ]
+
     def bind(
         self, grid: Grid, rows: Rows = (), lengths: int | Sequence[int] = 1, allocate: Allocate = empty
     ) -> "Binding":
@@ -95,6 +111,7 @@ class Binding:
         self.scalars = np.array(list(program.scalars.values()), float)
         self.table = np.zeros(len(program.rows) + len(program.stored), np.int64)
         self._held: dict[int, np.ndarray] = {}
+        self.computed: dict[Expr, Range] = {}  # the samples at which each stored row is right
         self._jobs: list[object] = []
         self._program = program  # keeps its kernels loaded
         for leaf in program.timing:
@@ -111,6 +128,7 @@ class Binding:
             start, stop = min(low for low, _ in ranges), max(high for _, high in ranges)
             rows = allocate(self.layout, len(writes), stop + room)
             self.feed(rows[:, : max(stop, room)], program.stored[writes[0]])
+            self.computed |= dict.fromkeys(writes, (start, stop))
             if start >= stop:
                 continue
             if isinstance(step, Layer):
@@ -125,15 +143,18 @@ class Binding:
             if step.op == "blend":
                 from stlc.runtime.metric_scan import Job
 
-                self._jobs.append(job := Job(self.layout, step, grid, places, start, stop))
-                steps.append([scans.KERNEL, job.address, 0, 0, job.kernel, 0, 0, 0, 0, 0])
+                steps.append(self._by_address(Job(self.layout, step, grid, places, start, stop)))
+            elif self.layout is not LANES and step.op in ("lowest", "highest") and not grid.counts(step.data):
+                own = allocate(self.layout, 1, reach[1] - reach[0] + sliding_by_time.SIXTEEN)
+                steps.append(
+                    self._by_address(sliding_by_time.Job(step, grid, (out, left), (start, stop), own))
+                )
             elif self.layout is not LANES and step.op in ("lowest", "highest"):
-                kind, *window = _slide(step, grid)
-                steps.append([kind, start, stop, out, left, *window, *reach])
+                steps.append([scans.SLIDE, start, stop, out, left, *_slide(step, grid), *reach])
             else:
                 kind = scans.KINDS.index(step.op)
                 steps.append([kind, start, stop, out, left, right, *_window(step, grid)])
-            if steps[-1][0] != scans.SLIDE:
+            if steps[-1][0] > scans.KERNEL:
                 spare = max(spare, len(step.args) * (reach[1] - reach[0]))
 
         self.outputs = [self._held[program.stored[output]] for output in program.outputs]
@@ -141,9 +162,13 @@ class Binding:
         self._steps = np.array(steps[::-1], np.int64)
         self._spare = allocate(self.layout, 1, spare)
         arrays = [array.ctypes.data for array in (self._steps, self.table, self.scalars, self._spare)]
-        stamps = 0 if grid.stamps is None else grid.stamps.ctypes.data
-        self._header = np.array([*arrays, len(steps), grid.size, stamps], np.int64)
+        self._header = np.array([*arrays, len(steps), grid.size], np.int64)
         self.address: int = self._header.ctypes.data  # what `scans.run_steps` takes
+
+    def _by_address(self, job: Any) -> list[int]:
+        """The step of a scan that runs as a kernel does: see `jobs`."""
+        self._jobs.append(job)
+        return [scans.KERNEL, job.address, 0, 0, job.kernel, 0, 0, 0, 0, 0]
 
     def feed(self, rows: Rows, first: int = 0) -> None:
         """Point the table at contiguous rows, from the program's `reads` on through its `shared`."""
@@ -151,6 +176,12 @@ class Binding:
             if self.layout is not LANES and len(row) < self.layout.width:
                 row = np.resize(row, self.layout.width)
             self._held[index], self.table[index] = row, row.ctypes.data
+
+    def overwrite(self) -> None:
+        """Let rows share memory, so that more of it stays in the cache. Only `outputs` are then right."""
+        for scan in self._program.in_place:
+            if not self.grid.counts(scan.data):
+                self.feed([self._held[self._places[scan.args[0]]]], self._places[scan])
 
     def run(self) -> list[np.ndarray]:
         scans.run(self.like, self.address, 1, 0, 0)
@@ -171,7 +202,7 @@ class Binding:
         return results[:, :traces]
 
     def row(self, expr: Expr) -> np.ndarray | None:
-        """What was read or stored for a node, if anything. It is right where the outputs needed it."""
+        """What was read or stored for a node, if anything. See `computed`."""
         return self._held.get(self._places.get(expr, -1))
 
 
@@ -198,12 +229,9 @@ def _window(scan: Expr, grid: Grid) -> list[int]:
 
 
 def _slide(scan: Expr, grid: Grid) -> list[int]:
-    """A slide's kind, its sign, and its window as it looks forwards."""
-    window, sign = scan.data, 1 if scan.op == "lowest" else -1
-    if grid.counts(window):
-        near, far = grid.offsets(window)
-        return [scans.SLIDE, sign, *((1 - far, 1 - near) if window.past else (near, far))]
-    return [scans.SLIDE_BY_TIME, sign, *np.array(grid.delays(window)).view(np.int64).tolist()]
+    """A slide's sign, and its window as it looks forwards."""
+    near, far = grid.offsets(scan.data)
+    return [1 if scan.op == "lowest" else -1, *((1 - far, 1 - near) if scan.data.past else (near, far))]
 
 
 def _widen(needs: dict[Expr, Range], expr: Expr, wanted: Range) -> None:

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from stlc.codegen.jit import below, call, compiled, inlined, inner, lesser, load, load_index, splat, store
-from stlc.runtime.sliding import slide, slide_by_time
+from stlc.runtime.sliding import slide
 
 WINDOWS, WHOLE = ("lowest", "highest", "total", "until", "until_total"), ("integral", "final", "arrival")
 KINDS = ("kernel", *WINDOWS, "prev", *WHOLE, "blend")  # the last runs as a kernel: see `blending`
 KERNEL, LOWEST, HIGHEST, TOTAL, UNTIL, UNTIL_TOTAL, PREV, INTEGRAL, FINAL, ARRIVAL, _ = range(len(KINDS))
-SLIDE, SLIDE_BY_TIME = -1, -2  # `lowest` and `highest` on one trace
+SLIDE = -1  # `lowest` and `highest` on one trace with even stamps
 
 # The columns of a step. A window is [i + near, i + far) or, if `edges` is not 0, read from that
 # address: the near and far edge of each sample in turn. A kernel's address stands in `left`.
-# A slide has its sign in `right`, its window as signed offsets or float delays, and then its bounds.
+# A slide has its sign in `right`, its window as signed offsets, and then its bounds.
 KIND, START, STOP, OUT, LEFT, RIGHT, NEAR, FAR, EDGES, PAST, COLUMNS = range(11)
 
 
@@ -115,11 +115,7 @@ def run_steps(like: Any, plan: int) -> None:
         window = load_index(step, NEAR), load_index(step, FAR), load_index(step, EDGES)
         if isinstance(like, np.float64) and kind < 0:
             sign, bounds = float(load_index(step, RIGHT)), (window[2], load_index(step, PAST))
-            if kind == SLIDE:
-                slide(out, left, sign, (start, stop), window[:2], bounds)
-            else:
-                delays = load(like, step, NEAR), load(like, step, FAR)
-                slide_by_time(out, left, sign, (start, stop), delays, bounds, load_index(plan, 6), spare)
+            slide(out, left, sign, (start, stop), window[:2], bounds)
             continue
         rows = out, left, load_index(table, load_index(step, RIGHT)), spare
         mirrored = size - stop, size - start, size, size - 1, -1

@@ -6,11 +6,12 @@ split the same way: those in which each line is one row of the header's width, w
 
 import csv
 import io
+import re
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +27,7 @@ BLOCK = 1 << 22  # characters
 ARROW_BLOCK = 1 << 19  # bytes, for each of its threads
 TEXT = pa.large_string()
 PADDING = "\0\x1a \t"  # what a logger that lost power, or DOS, leaves at the end
+_MARKED_LINE = re.compile(r"#.*\n?")
 
 
 class RowReader:
@@ -66,11 +68,14 @@ class RowReader:
     def _read_plain(self, block: str) -> tuple[list[pa.ChunkedArray], Sequence[int]] | None:
         """With Arrow, or None if the block is not plain."""
         separator = self.header.separator
+        comments: list[int] = []
+        if "#" in block:
+            block, comments = self._without_comments(block)
         if separator == " ":
             block = _squeezed(block)
         data = block.encode()
-        commented = b"#" in data and (data.startswith(b"#") or b"\n#" in data)
-        if commented or None in self.places or not _quotes_are_sound(data, separator):
+        marked = b"#" in data and (data.startswith(b"#") or b"\n#" in data)
+        if marked or not data or None in self.places or not _quotes_are_sound(data, separator):
             return None
         width = len(first_record([block[: block.find("\n") + 1] or block], separator)[0])
         if width < self._named():
@@ -84,8 +89,30 @@ class RowReader:
         if stamps.type == TEXT and not arrow.matching(stamps.combine_chunks(), rf"{STAMP}|^\s*$").all():
             return None  # there may be a header among the rows
         self.has_full_row = True
-        self.line += len(table)
-        return [table[str(place)] for place in self.places], range(self.line - len(table) + 1, self.line + 1)
+        lines: Any = range(self.line + 1, self.line + 1 + len(table) + len(comments))
+        self.line += len(lines)
+        if comments:
+            lines = np.delete(np.arange(lines.start, lines.stop), comments)
+        return [table[str(place)] for place in self.places], lines
+
+    def _without_comments(self, block: str) -> tuple[str, list[int]]:
+        """And which of its lines they were. Those that might be a header or a row stay."""
+        kept, comments = [], []
+        lines = end = 0  # of the block, up to the last comment
+        time_title = self._time_title()
+        for found in _MARKED_LINE.finditer(block):
+            line = found[0]
+            starts_line = found.start() == 0 or block[found.start() - 1] == "\n"
+            if (
+                starts_line
+                and self._is_comment(line)
+                and not self._is_header(self._marked_titles(line), time_title)
+            ):
+                kept.append(block[end : found.start()])
+                lines += kept[-1].count("\n") + 1
+                comments.append(lines - 1)
+                end = found.end()
+        return "".join([*kept, block[end:]]), comments
 
     def _arrow(self, data: bytes, width: int, types: Sequence[pa.DataType]) -> pa.Table | None:
         wanted = {str(self.time): TEXT} | dict(zip(map(str, self.places), types))
@@ -148,22 +175,35 @@ class RowReader:
             raise self._error(self.line - len(lines) + 1, problem) from None
 
     def _skips(self, line: str) -> bool:
-        """Whether a line with a mark in front is a header or a comment. A row may begin `# 5,` too."""
-        separator = self.header.separator
-        titles, _ = first_record([unmarked(line.removeprefix("\ufeff"))], separator)
-        if self._restarts(titles, self._time_title()):
+        """Whether a line with a mark in front is a header or a comment."""
+        return self._restarts(self._marked_titles(line), self._time_title()) or self._is_comment(line)
+
+    def _marked_titles(self, line: str) -> list[str]:
+        return first_record([unmarked(line.removeprefix("\ufeff"))], self.header.separator)[0]
+
+    def _is_comment(self, line: str) -> bool:
+        """A row may begin `# 5,` too."""
+        if not COMMENT.match(line):
+            return False
+        if self.header.separator == " " or self.time == 0:
             return True
-        cells, _ = first_record([line], separator)
-        is_row = separator != " " and self.time > 0 and self.header.dates(cells)
-        return bool(COMMENT.match(line)) and not (is_row and len(cells) == len(self.titles))
+        cells, _ = first_record([line], self.header.separator)
+        return not (self.header.dates(cells) and len(cells) == len(self.titles))
+
+    def _is_header(self, cells: Sequence[str], time_title: str) -> bool:
+        names = list(map(loosely, as_titles(cells, self.header.separator)))
+        if time_title not in names:
+            return False
+        known = list(map(loosely, self.header.titles))
+        return 2 * len(set(known).intersection(names)) > min(len(known), len(names))
 
     def _restarts(self, cells: Sequence[str], time_title: str) -> bool:
         """Whether a row is a header, which the rows below then follow. A column that it lacks has gaps."""
+        if not self._is_header(cells, time_title):
+            return False
         titles = as_titles(cells, self.header.separator)
         names = list(map(loosely, titles))
         known = list(map(loosely, self.header.titles))
-        if time_title not in names or 2 * len(set(known).intersection(names)) <= min(len(known), len(names)):
-            return False
         if names == known:
             self.places = self.wanted
         else:

@@ -3,6 +3,7 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -94,6 +95,28 @@ def test_windows_of_every_width_on_bursts_and_dropouts(operator):
         np.testing.assert_array_equal(mission.check({"t": stamps, "x": x}).signals()["task1"], expected)
 
 
+@pytest.mark.parametrize("width", [4, 13, 40, 700])
+@pytest.mark.parametrize("shape", ["noise", "walk", "gaps"])
+def test_windows_on_a_long_uneven_trace(width, shape):
+    rng = np.random.default_rng(width)
+    stamps = np.cumsum(rng.choice([1, 2, 3, 30], 3000, p=[0.4, 0.3, 0.295, 0.005])) / 2
+    x = rng.normal(size=3000)
+    x = {"noise": x, "walk": x.cumsum(), "gaps": np.where(rng.random(3000) < 0.3, np.nan, x)}[shape]
+    for operator in (f"always[0, {width}]", f"eventually[2, {2 + width}]", f"once[0, {width}]"):
+        mission = stlc.parse(f"signal x task {operator} x > 0")
+        formula = mission.problem.tasks[0].formula
+        fold = (
+            partial(np.fmin.reduce, initial=np.inf)
+            if "always" in operator
+            else partial(np.fmax.reduce, initial=-np.inf)
+        )
+        slow = reference.Trace(stamps, {})
+        expected = [fold(x[slow.window(i, formula.window)[0]]) for i in range(3000)]
+        np.testing.assert_array_equal(mission.check({"t": stamps, "x": x}).signals()["task1"], expected)
+        outer = stlc.parse(f"signal x task always[50, 2000] eventually[0, 5] {operator} x > 0")
+        assert outer.robustness({"t": stamps, "x": x}) == outer.check({"t": stamps, "x": x}).robustness
+
+
 def test_a_failure_names_the_comparison_time_values_and_stretches():
     spec = "signal p[2] task always all(p[i] <= 5 for i in range(2))"
     trace = {"t": [10, 11, 12, 13, 14], "p": [[0, 0], [6, 0], [0, 8], [0, 0], [7, 0]]}
@@ -133,6 +156,14 @@ def test_a_trigger_counts_only_where_it_matters():
     x = [0, 0, 0, 9]
     assert task("always[0, 2] (x > 5 implies x > 6)", x=x).never_fired == ["x > 5"]
     assert task("always[0, 3] (x > 5 implies x > 6)", x=x).never_fired == []
+
+
+def test_an_explanation_reads_nothing_that_an_earlier_run_left_in_memory():
+    for left_over in (9, -9):
+        task("always once[0, 1] x > 0", x=[left_over] * 9)
+        assert task("(x > 0 implies x > 5) implies once[3, 5] not x > 0", x=[1] * 9).never_fired == [
+            "x > 0 implies x > 5"
+        ]
 
 
 @pytest.mark.parametrize("start", [0, 1_700_000_000.1, -7.3])
