@@ -22,6 +22,12 @@ class Evidence:
     stamp: float | str  # as the log has it
     values: Mapping[str, float | bool | str | None]  # of the signals that it reads
 
+    @property
+    def as_written(self) -> str:
+        """The comparison without a `not` around it."""
+        negated = self.comparison.startswith("not (") and self.comparison.endswith(")")
+        return self.comparison.removeprefix("not (")[:-1] if negated else self.comparison
+
 
 @dataclass(frozen=True, eq=False)
 class TaskResult:
@@ -95,6 +101,18 @@ class CheckResult:
             "limits": self.limits and self.limits.as_json(),
             "notes": self.notes,
         }
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands among results for a log that could not be checked."""
+
+    path: str
+    error: str
+    verdict: None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return {"path": self.path, "verdict": None, "robustness": None, "tasks": {}, "error": self.error}
 
 
 def least(values: Sequence[float]) -> float:
