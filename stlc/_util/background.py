@@ -8,14 +8,14 @@ import os
 import sys
 from collections.abc import Callable
 from threading import Thread
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 POLL = 0.02  # seconds
 _RUNNING: set[Thread] = set()
 
 
-class BackgroundCall(Thread, Generic[T]):
+class BackgroundCall[T](Thread):
     """It starts at once."""
 
     def __init__(self, call: Callable[[], T]) -> None:

@@ -18,7 +18,7 @@ BATCH = 0.05  # seconds of work that a worker is given at once
 _function: Any = None  # in a worker
 
 
-def shared_map(
+def shared_map[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], processes: int | None
 ) -> Iterator[Result]:
     """`function` of each item, in order. It must pickle. By default there is a process for each core.

@@ -33,7 +33,7 @@ class Agent(Protocol):
 @contextmanager
 def opened_environment(
     problem: Problem, env: Any, options: Mapping[str, Any], rng: np.random.Generator
-) -> Iterator["Environment"]:
+) -> Iterator[Environment]:
     """`env` is an id, whose environment is closed after use, or the user's own, which is not."""
     with ExitStack() as cleanup:
         if not isinstance(env, gymnasium.Env):

@@ -19,7 +19,7 @@ class Scale:
     units: np.ndarray
 
     @classmethod
-    def of(cls, demonstrations: Sequence[Episode]) -> "Scale":
+    def of(cls, demonstrations: Sequence[Episode]) -> Scale:
         """A demonstration of median size scores ±tanh 2, or ±0.96."""
         sizes = np.abs([episode.robustness for episode in demonstrations]).T
         usable = [row[(row > 0) & (row < np.inf)] for row in sizes]

@@ -81,7 +81,7 @@ class Reward:
         return {f"reward.{name}": array for name, array in (graph | model).items()}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Reward":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Reward:
         own = under_prefix("reward.", arrays)
         graph = Graph.from_arrays(own, columns=0, signal_count=0)
         model = own["cells"] if "cells" in own else Network.from_arrays(own)

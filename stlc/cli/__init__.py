@@ -84,7 +84,7 @@ class Commands(click.Group):
             error.show(shown)
             click.echo(_printable_lines(shown.getvalue()), err=True, nl=False)  # it may quote a file's name
             ctx.exit(error.exit_code)
-        except (click.exceptions.Exit, SystemExit):
+        except click.exceptions.Exit, SystemExit:
             raise
         except BaseException as error:  # a panic in polars is no `Exception`
             _report_internal(error)

@@ -118,7 +118,7 @@ def _logs(traces: Sequence[Path], others: Sequence[Path], outputs: Outputs) -> l
     return logs
 
 
-def _check_outputs(outputs: Outputs, traces: int, mission: "Mission", logs: Sequence[Path]) -> None:
+def _check_outputs(outputs: Outputs, traces: int, mission: Mission, logs: Sequence[Path]) -> None:
     if (outputs.signal or outputs.plot) and traces != 1:
         raise click.UsageError("--signal and --plot need one trace, or topics with --merge")
     if not outputs.files:
@@ -134,7 +134,7 @@ def _check_outputs(outputs: Outputs, traces: int, mission: "Mission", logs: Sequ
 
 
 def _check_all(
-    monitor: "Monitor", sources: Sequence[Any], options: Any, outputs: Outputs, threads: int | None
+    monitor: Monitor, sources: Sequence[Any], options: Any, outputs: Outputs, threads: int | None
 ) -> list[tuple[Any, Any]]:
     from stlc._util.sharing import shared_map
 
@@ -149,7 +149,7 @@ def _check_all(
     return checked
 
 
-def _check_one(monitor: "Monitor", options: Any, outputs: Outputs, source: Any) -> tuple[Any, Any]:
+def _check_one(monitor: Monitor, options: Any, outputs: Outputs, source: Any) -> tuple[Any, Any]:
     """Its result without the samples, and its drawings for the page."""
     from stlc.monitor.results import Unreadable
 
@@ -172,7 +172,7 @@ def _check_one(monitor: "Monitor", options: Any, outputs: Outputs, source: Any) 
 
 
 def _conclude(
-    mission: "Mission", checked: Sequence[tuple[Any, Any]], outputs: Outputs, as_json: bool, alone: bool
+    mission: Mission, checked: Sequence[tuple[Any, Any]], outputs: Outputs, as_json: bool, alone: bool
 ) -> None:
     """Write and print the results, and exit. Of a lone trace that cannot be read, the error says it all."""
     from stlc.report.verdicts import describe

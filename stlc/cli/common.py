@@ -76,7 +76,7 @@ ranges = pairs(
 )
 
 
-def load_and_warn(path: Path, params: Mapping[str, str], ignored: Collection[str] = ()) -> "Mission":
+def load_and_warn(path: Path, params: Mapping[str, str], ignored: Collection[str] = ()) -> Mission:
     """Load a mission, and show lint's warnings on standard error, but for the codes that are `ignored`.
 
     The warnings are about the mission with `params` in place, since those are the values that will run.
@@ -101,7 +101,7 @@ def load_and_warn(path: Path, params: Mapping[str, str], ignored: Collection[str
     return Mission(source, Template(as_written))
 
 
-def prepare_out(out: Path, mission: "Mission", *other_inputs: Any) -> None:
+def prepare_out(out: Path, mission: Mission, *other_inputs: Any) -> None:
     """Make the folder for a solution, or refuse it: a failure should come before the work, not after it."""
     from stlc.solution import output_files
 

@@ -34,7 +34,7 @@ class Schedule:
     first_memory: np.ndarray
 
     @classmethod
-    def of(cls, policy: Policy, instance: Instance) -> "Schedule":
+    def of(cls, policy: Policy, instance: Instance) -> Schedule:
         moments = [policy.moment(time) for time in instance.problem.times[:-1].tolist()]
         scalars = policy.scalars_at(moments)[:, policy.graph.evaluator.sources]
         recalls = [Recall.AS_BEFORE, *map(Recall.between, moments, moments[1:])]

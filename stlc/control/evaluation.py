@@ -28,7 +28,7 @@ class _Part:
     shape: tuple  # equal for parts that differ only in their leaves
 
     @classmethod
-    def of(cls, outputs: list[Expr]) -> "_Part":
+    def of(cls, outputs: list[Expr]) -> _Part:
         places = {expr: place for place, expr in enumerate(walk(outputs))}
         operations = [
             (e.kind == "state" if e.kind else e.data, e.op, *map(places.get, e.args)) for e in places

@@ -46,7 +46,7 @@ class Graph:
         return [TIME, *variables("signal", self.signal_count), *self.constants, *self.columns]
 
     @cached_property
-    def evaluator(self) -> "Evaluator":
+    def evaluator(self) -> Evaluator:
         from stlc.control.evaluation import Evaluator  # saving and loading need no compiler
 
         return Evaluator(
@@ -78,7 +78,7 @@ class Graph:
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], columns: int, signal_count: int) -> "Graph":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], columns: int, signal_count: int) -> Graph:
         """Raises ValueError, TypeError or LookupError on arrays that are not a graph's."""
         state_count, memory_count = int(arrays["state_count"]), len(arrays["memory_nodes"])
         sizes = {"state": state_count + memory_count, "table": columns, "signal": signal_count, "time": 1}

@@ -16,7 +16,7 @@ class Moments:
     squares: np.ndarray  # the sum of squared distances from the mean
 
     @classmethod
-    def of_none(cls, variables: int, samples: int) -> "Moments":
+    def of_none(cls, variables: int, samples: int) -> Moments:
         return cls(0, np.zeros((variables, samples)), np.zeros((variables, samples)))
 
     @property
@@ -30,7 +30,7 @@ class Moments:
         return finite
 
     @np.errstate(all="ignore")  # a run may be finite and still have a square that is not
-    def merge(self, other: "Moments") -> None:
+    def merge(self, other: Moments) -> None:
         """By the formula of Chan, Golub and LeVeque (1979)."""
         share = other.count / max(self.count + other.count, 1)
         shift = other.mean - self.mean

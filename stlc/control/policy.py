@@ -36,7 +36,7 @@ class Recall(IntEnum):
     PLAN = 3  # the loop starts, or starts again
 
     @staticmethod
-    def between(last: Moment | None, now: Moment) -> "Recall":
+    def between(last: Moment | None, now: Moment) -> Recall:
         if last is None or now.nominal < last.nominal:
             return Recall.PLAN
         if now.sample > last.sample:
@@ -71,7 +71,7 @@ class Policy:
         self._busy = threading.Lock()
 
     @classmethod
-    def of_law(cls, law: Law, state_count: int, dt: float) -> "Policy":
+    def of_law(cls, law: Law, state_count: int, dt: float) -> Policy:
         """With no limits and no horizon. For a mission's policy, see `assembly`."""
         return cls(Graph(state_count, law.inputs, law.columns), law.table, dt)
 
@@ -108,7 +108,7 @@ class Policy:
         """Forget all calls, so that the next goes on from the plan. A call for an earlier time does too."""
         self._loop = None
 
-    def copy(self) -> "Policy":
+    def copy(self) -> Policy:
         """The same policy with a memory of its own, for another loop."""
         return replace(self)
 
@@ -150,7 +150,7 @@ class Policy:
         return arrays | self.forecast.arrays() if self.forecast else arrays
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], horizon: float = math.inf) -> "Policy":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], horizon: float = math.inf) -> Policy:
         """Raises ValueError, TypeError or LookupError on arrays that are not a policy's.
 
         Those of stlc 0.1 lack the `horizon`, and take no jitter out of the time.

@@ -44,7 +44,7 @@ class Bounds:
     `elsewhere` bounds the other samples; without it, what is known holds at all of them.
     """
 
-    def __init__(self, known: Mapping[Expr, float], elsewhere: "Bounds | None" = None) -> None:
+    def __init__(self, known: Mapping[Expr, float], elsewhere: Bounds | None = None) -> None:
         boxes = {variable: (const(value), const(value)) for variable, value in known.items()}
         self._enclosure = Enclosure(boxes, otherwise=ANYTHING)
         self._ceilings: dict[Formula, Ceiling] = {}

@@ -17,7 +17,7 @@ class Constants:
         self._reads = [leaf for leaf in walk(formulas.values()) if leaf.kind == "param"]
 
     @classmethod
-    def of(cls, exprs: Iterable[Expr]) -> "Constants":
+    def of(cls, exprs: Iterable[Expr]) -> Constants:
         exprs = list(exprs)
         numbers = [expr.data if expr.op == "const" else math.nan for expr in exprs]
         return cls(numbers, {index: expr for index, expr in enumerate(exprs) if expr.op != "const"})

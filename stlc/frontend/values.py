@@ -102,7 +102,7 @@ class Value:
     def has_formula(self) -> bool:
         return any(isinstance(element, Formula) for element in self.array.flat)
 
-    def through(self, last: "Value") -> "Value":
+    def through(self, last: Value) -> Value:
         """The place of an operation that starts with this value and ends with that one."""
         return Value(self.array, self.node, Span(self.span.start, last.span.end), self.context)
 

@@ -150,12 +150,12 @@ class ClauseSet:
                 numbers[member] = self._add(pattern, leaves, member)
         return [numbers[part] for part in parts]
 
-    def _add(self, pattern: "_Leaf", leaves: tuple[Expr, ...], source: Formula) -> int:
+    def _add(self, pattern: _Leaf, leaves: tuple[Expr, ...], source: Formula) -> int:
         self.clauses.append(Clause(pattern.template, tuple([leaves[place] for place in pattern.places])))
         self.sources.append(source)
         return len(self.clauses) - 1
 
-    def _instance(self, pattern: "_Pattern", leaves: tuple[Expr, ...], source: Formula) -> Formula:
+    def _instance(self, pattern: _Pattern, leaves: tuple[Expr, ...], source: Formula) -> Formula:
         if isinstance(pattern, _Leaf):
             key = id(pattern.template), tuple([leaves[place] for place in pattern.places])
             if key not in self._references:
@@ -164,7 +164,7 @@ class ClauseSet:
         join, parts = pattern
         return join(tuple(self._instance(part, leaves, source) for part in parts))
 
-    def _pattern(self, family: Family, context: "_Context") -> "_Pattern":
+    def _pattern(self, family: Family, context: _Context) -> _Pattern:
         """What every member of a family lowers to."""
 
         def convert(tree: _Tree) -> _Pattern:
@@ -175,7 +175,7 @@ class ClauseSet:
         split = smooth_parts(family.template, factored=context.is_limit, nested=True)
         return convert(_clausal(split, _OWN_MARGIN if context.has_margin else ZERO, context))
 
-    def _template(self, faces: list[Face], family: Family) -> "_Leaf":
+    def _template(self, faces: list[Face], family: Family) -> _Leaf:
         """Slots are renumbered, so that equal clauses of different families are one template."""
         available = [*family.slots, _OWN_MARGIN]
         exprs = [expr for face in faces for expr in (face.gap, face.margin)]

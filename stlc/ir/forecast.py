@@ -22,7 +22,7 @@ class Forecast:
         return {"signal_times": self.times, "signal_values": self.values}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Forecast | None":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Forecast | None:
         """None if they hold none. Raises ValueError or KeyError if they hold a damaged one."""
         if "signal_times" not in arrays:
             return None

@@ -157,7 +157,7 @@ class Problem:
     def times(self) -> np.ndarray:
         return np.arange(self.steps + 1) * self.dt
 
-    def shares_structure(self, other: "Problem") -> bool:
+    def shares_structure(self, other: Problem) -> bool:
         """Whether the two differ at most in their params' values, their start, margins and noise."""
         return (
             self.dynamics is other.dynamics

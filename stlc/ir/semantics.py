@@ -66,7 +66,7 @@ def choose(condition: Formula, then: Expr, otherwise: Expr) -> Expr:
     return ZERO.below(truth, then, truth.below(0, otherwise, math.nan))
 
 
-def expand(roots: Iterable[Expr], planned: "Planned | None" = None) -> list[Expr]:
+def expand(roots: Iterable[Expr], planned: Planned | None = None) -> list[Expr]:
     """Lower `rho` and `time_to` to scans. `planned` is the semantics in which a `time_to` arrives."""
 
     def rule(expr: Expr) -> Expr | None:

@@ -29,16 +29,16 @@ class Period(NamedTuple):
     start: float = 0.0
     end: float = 0.0
 
-    def through(self, window: Window) -> "Period":
+    def through(self, window: Window) -> Period:
         """All that a window shows from these times."""
         if window.past:
             return Period(self.start - window.end, self.end - window.start)
         return Period(self.start + window.start, self.end + window.end)
 
-    def hull(self, other: "Period") -> "Period":
+    def hull(self, other: Period) -> Period:
         return Period(min(self.start, other.start), max(self.end, other.end))
 
-    def within(self, horizon: float) -> "Period":
+    def within(self, horizon: float) -> Period:
         """Cut to the horizon. If nothing is left, it ends before it starts."""
         return Period(max(self.start, 0.0), min(self.end, horizon))
 

@@ -55,7 +55,7 @@ class Evaluator:
         binding.overwrite()
         return binding.run_batch(self._rows(trace, binding.grid), 1 if traces is None else traces)[0]
 
-    def run(self, trace: Trace, length: int = 1) -> "Evaluation":
+    def run(self, trace: Trace, length: int = 1) -> Evaluation:
         """The outputs' first `length` samples. They last until this thread's next run."""
         binding = self._bind(trace, length)
         binding.feed(self._rows(trace, binding.grid))

@@ -86,7 +86,7 @@ class CheckResult:
     def robustness(self) -> float:
         return least([task.robustness for task in self.tasks.values()])
 
-    def without_samples(self) -> "CheckResult":
+    def without_samples(self) -> CheckResult:
         """The findings alone, so that many results do not keep many traces in memory."""
         return replace(self, log=None, signals=dict)
 

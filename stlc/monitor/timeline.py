@@ -49,7 +49,7 @@ class Timeline:
     @classmethod
     def of(
         cls, log: Log, topics: Sequence[Topic], sampled: Collection[Topic], held: Collection[Topic]
-    ) -> "Timeline":
+    ) -> Timeline:
         """Of the `held` topics only `hold` signals are read, and of the `sampled` ones others too."""
         added = [np.zeros(1)]
         for topic in topics:
@@ -81,7 +81,7 @@ class Timeline:
     def masks(self) -> Mapping[int | None, np.ndarray]:
         return self.grid.masks if isinstance(self.grid, ViewedGrid) else {}
 
-    def with_starts(self, formula: Formula, everywhere: bool = False) -> "Timeline":
+    def with_starts(self, formula: Formula, everywhere: bool = False) -> Timeline:
         """With samples where the formula's views start, as it is evaluated at time 0, or `everywhere`."""
         starts = _starts(formula, self.times, everywhere, self.log.duration)
         error = _error(self.log, self.topics)

@@ -110,7 +110,15 @@ class Hierarchy:
             )
             if count <= len(self._found):
                 clauses, starts, ends, values = self._found[:count].T.copy()
-                return Cells(clauses.astype(np.int64), starts, ends, values, marks, jobs[:, 3] > 0, int(jobs[:, 4].sum()))
+                return Cells(
+                    clauses.astype(np.int64),
+                    starts,
+                    ends,
+                    values,
+                    marks,
+                    jobs[:, 3] > 0,
+                    int(jobs[:, 4].sum()),
+                )
             self._found = np.empty((2 * count, 4))
 
 

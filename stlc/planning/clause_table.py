@@ -41,14 +41,14 @@ class View:
     scalars: np.ndarray
 
     @classmethod
-    def of(cls, columns: np.ndarray, fixed: np.ndarray, scalars: np.ndarray) -> "View":
+    def of(cls, columns: np.ndarray, fixed: np.ndarray, scalars: np.ndarray) -> View:
         """`columns` gives each of a path's its column here, or -1. Several may share one."""
         width = int(columns.max()) + 1
         places = np.where(columns >= 0, columns, width + len(scalars) + np.arange(len(columns)))
         return cls(places, width, np.concatenate([scalars, fixed]))
 
     @classmethod
-    def first(cls, width: int, of: int, scalars: np.ndarray) -> "View":
+    def first(cls, width: int, of: int, scalars: np.ndarray) -> View:
         """The first columns of a path. Clauses that read the others must not be used."""
         return cls(np.minimum(np.arange(of), width), width, scalars)
 
@@ -158,7 +158,8 @@ class ClauseTable:
     def _arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`Table.clauses`, `Table.slots` and `Table.pairs`."""
         rows = np.zeros((self.count, 7), np.int64)
-        slots, pairs, used = [np.zeros(0, np.int64)], [], 0
+        slots, used = [np.zeros(0, np.int64)], 0
+        pairs: list[tuple[int, int]] = []
         first_size = self._scalars[var("size", 0)] + self.width
         for group, made in zip(self.groups, self._derivatives):
             moving = len(group.template.moving)

@@ -59,7 +59,7 @@ class Integrator:
         )
         self.refresh()
 
-    def impatient(self, substeps: int) -> "Integrator":
+    def impatient(self, substeps: int) -> Integrator:
         """From now on a rollout that needs far more than the usual `substeps` is lost: it has diverged."""
         self.stepper = self.stepper._replace(least=max(self.stepper.least, 1 / (DIVERGED * substeps)))
         return self

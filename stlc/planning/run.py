@@ -46,7 +46,7 @@ class Options:
     warm: Warm | None = None
     guide: Any = None  # a trained guidance network
     tuning: Any = None  # the method's own options, in place of its defaults
-    progress: Callable[["Run"], None] | None = None
+    progress: Callable[[Run], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class Run:
                 raise
             self.interrupt()
 
-    def aside(self, instance: Instance, seed_offset: int = 0) -> "Run":
+    def aside(self, instance: Instance, seed_offset: int = 0) -> Run:
         """A run for another instance, with half the time that is left."""
         options = self.options
         limit = options.time_limit and (options.time_limit + self.clock.seconds) / 2

@@ -7,7 +7,14 @@ from html import escape
 from importlib.resources import files
 from typing import Any
 
-BADGE_CLASSES = {"satisfied": "good", "met": "good", "below_margin": "doubtful", "inconclusive": "doubtful"}
+BADGE_CLASSES = {
+    "satisfied": "good",
+    "met": "good",
+    "below_margin": "doubtful",
+    "inconclusive": "doubtful",
+    "unreliable": "doubtful",
+    "unbounded": "doubtful",
+}
 
 
 class Html(str):

@@ -80,7 +80,7 @@ class ProgressLine:
         self._text = "preparing"
         self._shown_at = -REFRESH
 
-    def __call__(self, run: "Run") -> None:
+    def __call__(self, run: Run) -> None:
         if time.monotonic() - self._shown_at < REFRESH:
             return
         self._shown_at = time.monotonic()

@@ -104,7 +104,7 @@ def _curvature(gradient: dict[Expr, Expr]) -> dict[tuple[Expr, Expr], Expr]:
 
 
 def bounds_kernel(template: Template) -> Kernel:
-    """A clause's least and greatest value, and one in the middle. 
+    """A clause's least and greatest value, and one in the middle.
 
     Its scalars are `RADIUS`, `AHEAD`, and then five for each slot and each face's weight. Each face has the
     tighter of two bounds: the natural interval extension, and the mean-value form, whose excess shrinks

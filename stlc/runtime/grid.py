@@ -23,12 +23,12 @@ class Grid:
     _edges: dict[Window, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, problem: Problem, finer: int = 1) -> "Grid":
+    def of(cls, problem: Problem, finer: int = 1) -> Grid:
         """A plan's samples, with each step cut into `finer` parts."""
         return cls(problem.steps * finer + 1, problem.dt / finer, stride=finer)
 
     @classmethod
-    def uneven(cls, stamps: np.ndarray, rounding: float) -> "Grid":
+    def uneven(cls, stamps: np.ndarray, rounding: float) -> Grid:
         """Of rising stamps. The typical step is the median of about a thousand."""
         every = max(1, len(stamps) // 1000)
         steps = stamps[1::every] - stamps[:-1:every]

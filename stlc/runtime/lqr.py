@@ -27,7 +27,7 @@ class Quadratic(NamedTuple):
     scratch: np.ndarray  # three square matrices of a block's size
 
     @classmethod
-    def zeros(cls, stepper: Stepper) -> "Quadratic":
+    def zeros(cls, stepper: Stepper) -> Quadratic:
         samples, columns, size = len(stepper.first), len(stepper.continuous), stepper.members.shape[1]
         return cls(
             jacobians=np.zeros((stepper.first[-1] + 1, columns, size)),

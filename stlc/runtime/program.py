@@ -101,7 +101,7 @@ class Program:
 
     def bind(
         self, grid: Grid, rows: Rows = (), lengths: int | Sequence[int] = 1, allocate: Allocate = empty
-    ) -> "Binding":
+    ) -> Binding:
         """Set aside memory for a grid, to read `rows` and compute each output's first `lengths` samples."""
         binding = Binding(self, grid, np.broadcast_to(lengths, len(self.outputs)).tolist(), allocate)
         binding.feed(rows)

@@ -179,7 +179,7 @@ def sweep(
 def _lists_confirmed_plans(folder: Path) -> bool:
     try:
         return count_satisfied(json.loads((folder / FILES["result"]).read_bytes())["runs"]) > 0
-    except (OSError, ValueError, LookupError, TypeError):
+    except OSError, ValueError, LookupError, TypeError:
         return False
 
 

@@ -47,7 +47,7 @@ class RunRecord:
     trajectory: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-RunRecords = Generator[tuple[SweepJob, RunRecord], None, None]
+RunRecords = Generator[tuple[SweepJob, RunRecord]]
 
 
 def solve(job: SweepJob) -> RunRecord:

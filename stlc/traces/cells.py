@@ -164,7 +164,7 @@ class Column:
                 array = data.astype(float).filled(math.nan)
             if array.ndim != 1 and array.dtype.kind in "OUST":
                 array = array.astype(float)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise self.error("must be an array of numbers, with rows of one length") from None
         if array.dtype.kind in "OUST":
             return None

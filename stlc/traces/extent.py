@@ -34,7 +34,7 @@ class Outline:
     step: float | None  # the median
 
     @classmethod
-    def of(cls, clock: Clock, with_step: bool = True) -> "Outline":
+    def of(cls, clock: Clock, with_step: bool = True) -> Outline:
         stamps = clock.stamps
         second = min(int(stamps.searchsorted(stamps[0], "right")), len(stamps) - 1)
         last_but_one = max(int(stamps.searchsorted(stamps[-1])) - 1, 0)
@@ -50,7 +50,7 @@ class Outline:
         )
 
     @classmethod
-    def evenly(cls, first: Fraction, last: Fraction, rows: int) -> "Outline":
+    def evenly(cls, first: Fraction, last: Fraction, rows: int) -> Outline:
         """Of so many rows, taken to be evenly spread."""
         step = (last - first) / max(rows - 1, 1)
         return cls(

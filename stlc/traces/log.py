@@ -49,7 +49,7 @@ class Log:
             )
         return self.topics[0]
 
-    def member(self, index: int) -> "Log":
+    def member(self, index: int) -> Log:
         """One trace of a batch."""
         topics = [
             replace(

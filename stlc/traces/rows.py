@@ -132,7 +132,7 @@ class RowReader:
                     decimal_point=self.mark,
                 ),
             )
-        except (pa.ArrowInvalid, pa.ArrowKeyError):
+        except pa.ArrowInvalid, pa.ArrowKeyError:
             return None
 
     def _read_any(self, block: str, rest: TextIO) -> tuple[list[pa.ChunkedArray], Sequence[int]]:

@@ -58,7 +58,7 @@ class Clock:
         """A stamp in seconds, exactly, to compare with another topic's."""
         return Fraction(self.stamps[sample].item()) * UNITS[self.unit]
 
-    def starting(self, start: Fraction, error: float) -> "Clock":
+    def starting(self, start: Fraction, error: float) -> Clock:
         """The same stamps in a log that starts at this instant, and whose float stamps have this `error`."""
         ticks = start / UNITS[self.unit]
         if self.stamps.dtype == float:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from stlc.solvers.auto.crew import Crew
 
 import stlc
 from stlc.planning.run import Run
 from stlc.planning.scales import scales_of
-from stlc.solvers.auto.crew import Crew
 
 LINE = "horizon 4 step 0.1 state x = 0 input u dynamics { x' = u } "
 BOUNDED = LINE + "limit abs(u) <= 5 "

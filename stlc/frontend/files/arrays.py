@@ -34,7 +34,7 @@ def _too_many() -> BadFile:
 def _from_npy(content: bytes) -> np.ndarray:
     try:
         array = np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
-    except (ValueError, TypeError, OverflowError, MemoryError, SyntaxError, TokenError):
+    except ValueError, TypeError, OverflowError, MemoryError, SyntaxError, TokenError:
         raise BadFile("is damaged, or is not an array of numbers that `numpy.save` wrote") from None
     if array.dtype.kind not in "biuf":
         raise BadFile(f"holds values of the type {array.dtype.name}, and not real numbers")

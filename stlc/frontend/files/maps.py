@@ -134,7 +134,7 @@ def _check_settings(settings: dict[str, Any]) -> None:
 def _number(value: Any) -> float:
     try:
         return float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return math.nan
 
 
@@ -174,5 +174,5 @@ def _pixels(content: bytes) -> tuple[np.ndarray, int, Any]:
             return red.astype(np.uint16) + green + blue, 3 * 255, alpha == 255
     except Image.DecompressionBombError:
         raise _too_many_cells() from None
-    except (OSError, ValueError, SyntaxError, EOFError):
+    except OSError, ValueError, SyntaxError, EOFError:
         raise BadFile("is damaged, or is not a PGM, PNG, BMP, JPEG, TIFF or GIF image") from None

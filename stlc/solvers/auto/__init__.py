@@ -29,7 +29,7 @@ def _plan(run: Run, search: Multistart) -> None:
         modelled = solve_aside(
             run, Instance(instance.model, run.problem, instance.forecast, instance.history)
         )
-        earlier = modelled and Warm(modelled.states, modelled.inputs)
+        earlier = Warm(modelled.states, modelled.inputs) if modelled else None
     if earlier:
         run.offer(earlier.inputs)
         search.resume(_path(run, earlier))

@@ -121,7 +121,7 @@ class Worker:
                 ).run()
         elif is_crowd:
             found = None
-        return Outcome(refiner.effort, found and found.optimum, seed=seed)
+        return Outcome(refiner.effort, found.optimum if found else None, seed=seed)
 
     def settle(self, optimum: Optimum, rigour: Rigour, schedule: Schedule) -> Outcome:
         """Refine an optimum further, or with more rigour."""

@@ -33,7 +33,7 @@ class Restarts:
         """A soft penalty lets a path slide to a better route; a stiff one keeps it out of walls."""
         rng, worker, best = self.rng, self._worker, self._run.results.best
         attempt = Attempt(
-            worker.guides[rng.integers(len(worker.guides))],
+            worker.guides[int(rng.integers(len(worker.guides)))],
             self.key(),
             knots=int(log_uniform(rng, 4, 64, lean=1.5)),
             generations=int(log_uniform(rng, 8, 64)),

@@ -26,7 +26,7 @@ def casadi_session(run: Run) -> Iterator[None]:
         yield
 
 
-def built(run: Run, build: Callable[[], T]) -> T:
+def built[T](run: Run, build: Callable[[], T]) -> T:
     """Nothing can stop CasADi while it differentiates, so it works in a thread that Ctrl-C leaves."""
     with compiling():
         call = BackgroundCall(build)

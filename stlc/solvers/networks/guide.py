@@ -54,7 +54,7 @@ class GuideNetwork:
         write_whole({Path(path): to_npz(arrays, FORMAT)})
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "GuideNetwork":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> GuideNetwork:
         """Raises ValueError, LookupError or TypeError on arrays that are not a guide's."""
         network, seen = Network.from_arrays(arrays), arrays["seen"].astype(float)
         states, inputs, predicates = (tuple(map(str, arrays[name])) for name in _PARTS[:3])

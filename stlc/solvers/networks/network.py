@@ -31,7 +31,7 @@ class Network:
     @classmethod
     def random(
         cls, features: np.ndarray, targets: np.ndarray, hidden: Sequence[int], rng: np.random.Generator
-    ) -> "Network":
+    ) -> Network:
         """An untrained network, scaled to suit these samples, a row each. It gives the targets' mean."""
         sizes = (features.shape[1], *hidden, targets.shape[1])
         network = cls(sizes, np.zeros(_count(sizes)), *_moments(features), *_moments(targets))
@@ -76,7 +76,7 @@ class Network:
         steps: int = 2000,
         batch: int = 128,
         rate: float = 0.01,
-    ) -> "Network":
+    ) -> Network:
         """Least squares from these weights on. Rows are drawn in proportion to their `importance`."""
         inputs, wanted = (features - self.center) / self.spread, (targets - self.offset) / self.scale
         fitted, adam = replace(self, weights=self.weights.copy()), Adam()
@@ -108,7 +108,7 @@ class Network:
         return {PREFIX + name: np.asarray(value) for name, value in parts.items()}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Network":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Network:
         """Raises ValueError, LookupError or TypeError on arrays that are not a network's of this format."""
         sizes = tuple(map(int, arrays[PREFIX + "sizes"]))
         parts = [arrays[PREFIX + n].astype(float) for n in ("weights", "center", "spread", "offset", "scale")]

@@ -27,12 +27,12 @@ class Funnels:
     narrowest: np.ndarray  # the least that it leaves between γ and Γ
 
     @classmethod
-    def between(cls, lower: np.ndarray, upper: np.ndarray, ceiling: np.ndarray) -> "Funnels":
+    def between(cls, lower: np.ndarray, upper: np.ndarray, ceiling: np.ndarray) -> Funnels:
         ceiling = np.maximum(lower, ceiling)
         narrowest = np.where(upper > ceiling, upper - ceiling, upper - lower)
         return cls(lower, upper, lower, ceiling, narrowest)
 
-    def adapted(self, heights: np.ndarray, rate: float) -> "Funnels":
+    def adapted(self, heights: np.ndarray, rate: float) -> Funnels:
         """Equation 6.2: move γ so that the heights lie at the gain's knee. Γ moves only to keep above it."""
         target = self.upper - (self.upper - heights) / KNEE
         lower = self.lower + rate * np.where(np.isfinite(target), target - self.lower, 0)

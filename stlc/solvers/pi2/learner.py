@@ -64,7 +64,7 @@ class Learner:
         self.restart(exploration.covariance)
         self.watch_nearest()
 
-    def __enter__(self) -> "Learner":
+    def __enter__(self) -> Learner:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -26,7 +26,7 @@ class PenalisedCost:
     cost_unit: float = 1.0
     summed: bool = False  # penalise every part's shortfall, and not only the worst
 
-    def warier(self) -> "PenalisedCost":
+    def warier(self) -> PenalisedCost:
         """Aiming further past the margins, up to a point."""
         beyond = np.minimum(WARIER * (self.aims - self.margins), WARIEST * self.units)
         return replace(self, aims=self.margins + beyond)

@@ -27,7 +27,7 @@ Outputs = Callable[["GuidedRollouts"], Sequence[Expr]]
 
 def rollouts_for(
     instance: Instance, network: LearnedGuidance | None = None, outputs: Outputs | None = None
-) -> "GuidedRollouts":
+) -> GuidedRollouts:
     """`outputs` gives what to score each rollout by, in the place of the mission's `Scores`."""
     shaken = tuple(deviation != 0 for deviation in instance.problem.noise)
     substepped = instance.scales.fixed_substeps > 1

@@ -25,7 +25,7 @@ ROS1_MAGIC = b"#ROSBAG"
 
 
 class BagTopic(TopicTable):
-    def __init__(self, source: str, channel: Channel, reader: "_Reader") -> None:
+    def __init__(self, source: str, channel: Channel, reader: _Reader) -> None:
         aliases = [channel.topic.removeprefix("/"), "/" + channel.topic.removeprefix("/")]
         super().__init__(source, channel.topic, reader.bag.counts[channel], "ns", aliases)
         self.short_name = channel.topic

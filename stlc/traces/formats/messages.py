@@ -74,7 +74,7 @@ def getter(channel: Channel, path: str) -> Callable[[Any], Any]:
         try:
             for step in steps:
                 value = step(value)
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             return None
         return value
 

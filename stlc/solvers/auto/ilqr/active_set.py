@@ -73,7 +73,7 @@ class _Stretches:
     ends: np.ndarray
 
     @staticmethod
-    def joined(parts: list["_Stretches"]) -> "_Stretches":
+    def joined(parts: list[_Stretches]) -> _Stretches:
         return _Stretches(
             *(np.concatenate(column) for column in zip(*(vars(part).values() for part in parts)))
         )

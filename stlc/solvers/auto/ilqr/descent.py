@@ -35,7 +35,7 @@ class Subproblem:
     barrier: float
     back_off: float
     steps: tuple[int, int]
-    anchor: "Anchor | None" = None
+    anchor: Anchor | None = None
     cost_weight: float = 1.0
     conjugations: int = 30
 

@@ -122,7 +122,7 @@ def assemble(
             value = weights[HESSIAN, item] * items.records[partials + moving + entry]
             if owners[a, BLOCK] >= 0 and owners[b, BLOCK] >= 0 and value != 0:
                 coupled = _add_pair(into, model.hessians, k, a, b, value, coupled)
-    return coupled
+    return int(coupled)
 
 
 @loop

@@ -47,7 +47,7 @@ class Optimum:
     def arrivals(self) -> tuple[int, ...]:
         return self.active.choice.arrivals
 
-    def beats(self, other: "Optimum", gain: float = 0.0) -> bool:
+    def beats(self, other: Optimum, gain: float = 0.0) -> bool:
         """By cost if both are feasible, and otherwise by violation. `gain` is the share that it must save."""
         if self.feasible and other.feasible:
             return self.cost < other.cost - gain * abs(other.cost)
@@ -94,7 +94,7 @@ class Refiner:
         """Its work so far, in seconds on a typical core. It is counted, so no result depends on the clock."""
         return self.descent.effort + self.lister.effort + self.selector.effort
 
-    def restarted(self) -> "Refiner":
+    def restarted(self) -> Refiner:
         """Begin a job. Nothing of the last may stay, since which job that was depends on the threads."""
         self.descent.effort = self.lister.effort = self.selector.effort = 0.0
         self.descent.forget_prices()

@@ -204,7 +204,8 @@ def anneal(
 ) -> float:
     """From three empty solutions, with every visit `removed`. The first ends as the best. Returns its cost."""
     best, current, trial = solutions
-    visits, bodies, nothing = len(removed), len(trial.lengths), np.int64(NOTHING)
+    visits, bodies = len(removed), len(trial.lengths)
+    nothing = int(np.int64(NOTHING))  # numba would compile a callee again for a literal
     least_cost = current_cost = np.inf
     count = visits
     for iteration in range(iterations + 1):

@@ -51,7 +51,8 @@ class Bodies:
 def find_bodies(model: Model) -> Bodies:
     table, survey = model.clauses, _Survey(model)
     groups = survey.positions()
-    axes, body_of = np.full(len(model.columns), -1), {}
+    axes = np.full(len(model.columns), -1)
+    body_of: dict[Expr, int] = {}
     for body, group in enumerate(groups):
         axes[[model.columns[state] for state in group]] = range(len(group))
         body_of |= dict.fromkeys(group, body)

@@ -86,7 +86,7 @@ class Route:
 
     def _precedences(self, deadlines: np.ndarray | float) -> list[tuple[int, int, float]]:
         """Each (a, b, c) says that the time of b is at least c after that of a."""
-        found = []
+        found: list[tuple[int, int, float]] = []
         deadlines = np.minimum(self.horizon - self.dwells[:-1], deadlines)
         for index, (stop, deadline) in enumerate(zip(self.stops, deadlines)):
             found.append((START, index, math.ceil(stop.visit.earliest - 1e-6) - self.start))

@@ -58,7 +58,7 @@ class Timetable:
     tracks: np.ndarray  # [sample, body, axis]
     times: np.ndarray  # by stop
 
-    def copy(self) -> "Timetable":
+    def copy(self) -> Timetable:
         return Timetable(self.tracks.copy(), self.times.copy())
 
 

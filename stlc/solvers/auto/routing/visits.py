@@ -58,7 +58,7 @@ class Visit:
     earliest: float = 0.0
     latest: float = math.inf
     middle: float = 0.0  # of its window, in seconds: when a region that moves is looked at
-    parent: "Visit | None" = None  # it follows this one, by a lag within `lags`
+    parent: Visit | None = None  # it follows this one, by a lag within `lags`
     lags: tuple[float, float] = (0.0, math.inf)
     doors: tuple[int, ...] = ()  # clauses that must hold until it is made
     arrivals: set[int] = field(default_factory=set)  # the `time_to`s that it holds up
@@ -80,7 +80,7 @@ class _Moment:
     least: float = 0.0
     most: float = 0.0
 
-    def later(self, least: float, most: float) -> "_Moment":
+    def later(self, least: float, most: float) -> _Moment:
         return _Moment(self.visit, self.least + least, self.most + most)
 
 

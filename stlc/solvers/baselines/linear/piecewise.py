@@ -25,7 +25,7 @@ class Side(Flag):
     ABOVE = 2  # for what is minimised
     EXACT = BELOW | ABOVE
 
-    def times(self, factors: Any) -> "Side":
+    def times(self, factors: Any) -> Side:
         """What that asks of a value which is multiplied by these."""
         if self is Side.EXACT or np.all(factors >= 0):
             return self
@@ -54,7 +54,7 @@ class Lineariser:
         self._parts: dict[bytes, Lineariser] = {}
         self._whole = self
 
-    def only(self, instants: np.ndarray) -> "Lineariser":
+    def only(self, instants: np.ndarray) -> Lineariser:
         """The same at some of the instants, so that no variable is added for the others."""
         key = instants.tobytes()
         if key not in self._parts:
