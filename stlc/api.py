@@ -160,7 +160,7 @@ class Mission:
         method: str | None = None,
         guided: bool = False,
     ) -> Instance:
-        """What solvers work on. It shares this mission's compiled model, unless `params` change its structure."""
+        """What solvers work on. It shares the compiled model, unless `params` change the structure."""
         from stlc import compiler
         from stlc.planning.instance import Instance
         from stlc.runtime.python_plant import PythonPlant

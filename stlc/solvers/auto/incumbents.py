@@ -69,7 +69,7 @@ class Incumbents:
                 self.advances += 1
 
     def admit(self, new: Incumbent, old: Incumbent | None = None) -> None:
-        """Add an optimum, in the place of the `old` one that it came from. The best must pass the confirmation."""
+        """Add an optimum, in place of the `old` one that it came from. The best must be confirmed."""
         if not self.optima or new.cost < self.optima[0].cost:
             optimum = self._confirmed(new.optimum, self._tuning.move)
             if optimum is None or (old in self.optima[:1] and old and optimum.cost >= old.cost):

@@ -201,7 +201,7 @@ def _shifted(
 
 
 def warped(refiner: Refiner, path: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """The same states and inputs on another clock, which shows `new` where it showed `old`. Both are in steps."""
+    """The same states and inputs on a clock that shows the steps `new` where it showed `old`."""
     instance = refiner.instance
     now, columns = instance.mesh.times / instance.problem.dt, instance.model.time_column
     then = np.where(now > instance.start, np.interp(now, new, old), now)

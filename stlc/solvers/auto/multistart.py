@@ -1,4 +1,4 @@
-"""Multistart: which job to run next, and when to stop. New starts take turns with moves on the best optima."""
+"""Multistart: which job to run next, and when to stop. New starts take turns with moves on optima."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial

@@ -121,7 +121,7 @@ class Follower:
         return times
 
     def _prices(self, seed: Seed, optimum: Optimum) -> np.ndarray:
-        """The costates times the states' progress: the part of the Hamiltonian that a slower clock would save."""
+        """Costates times the states' progress: the part of the Hamiltonian that a slower clock saves."""
         states, route = slice(self._model.state_count), seed.route
         costates = self.refiner.descent.newton.model.costates[1:, states]
         savings = np.zeros(optimum.path[self._samples].shape)

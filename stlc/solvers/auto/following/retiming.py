@@ -82,7 +82,7 @@ class Retimer:
         return best
 
     def _blame(self, found: Followed) -> np.ndarray:
-        """For each leg, the sum of its body's violations on it. What follows the last stop counts for that."""
+        """For each leg, the sum of its body's violations on it. The last leg lasts to the horizon."""
         active, bodies = found.optimum.active, self._follower.bodies
         violations = np.where(active.is_equality, 0, -np.minimum(np.nan_to_num(found.optimum.point.rooms), 0))
         broken, blame = np.flatnonzero(violations), np.zeros(len(self._route.stops))

@@ -256,7 +256,7 @@ class Lister:
     def _between(
         self, stretches: _Stretches, sample_keys: np.ndarray, rigour: Rigour, path: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The keys and the shares of the constraints that some stretches need, where they have little room."""
+        """The keys and shares of the constraints that stretches need, where they have little room."""
         mesh, roles, table = self._mesh, self.roles, self._model.clauses
         clauses, nodes, starts, ends, opens = self._by_segment(self._beyond_margins(stretches, path))
         at_start = (nodes * KINDS + AT_SAMPLE) * table.count + clauses

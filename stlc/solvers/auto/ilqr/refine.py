@@ -113,7 +113,7 @@ class Refiner:
         return _Rounds(self, start, schedule).run()
 
     def track_freely(self, path: np.ndarray, anchor: Anchor) -> np.ndarray:
-        """The path that minimises an anchor's cost alone, with no constraints. On linear dynamics that is one step."""
+        """The path that minimises an anchor's cost alone, on linear dynamics, in one Newton step."""
         path = path.copy()
         self.integrator.roll(path, self.instance.start)
         return self.descent.least_squares(path, anchor, (self.instance.start, self.instance.problem.steps))
@@ -235,7 +235,7 @@ class _Rounds:
         self.refiner.soften(min(self.gap, self.refiner.tuning.move.last_gap) if self.start.near else self.gap)
 
     def _reweigh(self) -> None:
-        """The barrier then raises the cost by at most the gap. Aiming a little inside, a round ends feasible."""
+        """The barrier raises the cost by at most the gap. Aiming a little inside, a round ends feasible."""
         if self.ease < 1:
             assert self.start.eased is not None
             eased = self.start.eased[self.problem.active.clauses]
@@ -301,7 +301,7 @@ class _Rounds:
             self.size = size
 
     def _relist(self, choose: bool) -> float:
-        """List the constraints on the path as it is now, with new witnesses if asked. Returns the violation."""
+        """List the constraints on the present path, with new witnesses if asked. Returns the violation."""
         refiner, old, path = self.refiner, self.problem.active, self.point.path
         choice = old.choice
         if choose:

@@ -202,7 +202,7 @@ def anneal(
     iterations: int,
     rng: np.random.Generator,
 ) -> float:
-    """From three empty solutions, with every visit `removed`. The first ends as the best. Returns its cost."""
+    """From three empty solutions, with every visit `removed`. Returns the cost of the first, the best."""
     best, current, trial = solutions
     visits, bodies = len(removed), len(trial.lengths)
     nothing = int(np.int64(NOTHING))  # numba would compile a callee again for a literal

@@ -104,7 +104,7 @@ class Chart:
             remembered.clear()
 
     def _grow(self, start: np.ndarray) -> bool:
-        """Widen the box on each side that the free space around a start reaches, as far as the body can go."""
+        """Widen the box on each side that a start's free space reaches, as far as the body can go."""
         mover, (low, high) = self.mover, self._box
         reached = self._roadmap.points[self._tree(start, 0).distances < np.inf]
         if not len(reached):

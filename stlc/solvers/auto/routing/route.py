@@ -78,7 +78,7 @@ class Route:
         return (self.horizon - self.start) / max(np.bincount(self.bodies, self.lengths).max(), 1)
 
     def durations(self, pace: float) -> np.ndarray:
-        """Whole steps for each leg. A body with inertia must speed up; any other has a sample at each corner."""
+        """Whole steps for each leg, with time to speed up, or else with a sample at each corner."""
         run_ups = np.array([self.speeds[body].run_up for body in self.bodies])
         lost = np.minimum(run_ups / 2, np.sqrt(run_ups * self.lengths))
         by_edge = np.array([np.ceil(edges / pace - 1e-6).sum() for edges in self._edges])

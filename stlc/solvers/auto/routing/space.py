@@ -106,7 +106,7 @@ class Space:
     def project(
         self, regions: Sequence[Region], positions: np.ndarray, times: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Move such positions into their regions, by Newton steps on the worst clause. Also says which got there."""
+        """Move such positions into their regions by Newton steps, and say which got there."""
         _, each, dimensions = positions.shape
         items, firsts = self._items_by_region(regions, each, keep=True)
         owners = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(items.rows)))

@@ -73,7 +73,7 @@ class _Limits:
 
 
 def _extreme_inputs(instance: Instance, limits: _Limits) -> np.ndarray:
-    """A row for each drive: along an axis, the diagonal or some other direction, to the edge of the limits."""
+    """A row for each drive: along an axis, the diagonal or another direction, as far as limits allow."""
     scales, inputs = instance.scales, instance.model.input_columns
     agents = limits.agent_of[inputs]
     places = np.array([np.count_nonzero(agents[:index] == agent) for index, agent in enumerate(agents)])
@@ -107,7 +107,7 @@ def _driven(instance: Instance, drives: np.ndarray, steps: int) -> np.ndarray:
 
 
 def _with_inertia(moves: np.ndarray, slowest: np.ndarray) -> Speed:
-    """Moves are indexed [drive, step, axis]. It can turn, so what it does along one axis it does along any."""
+    """Moves are indexed [drive, step, axis]. It can turn, so it is as fast along any axis."""
     speeds = np.linalg.norm(moves, axis=2)
     fastest = speeds[speeds.max(axis=1).argmax()]
     run_up = int((fastest >= 0.9 * fastest.max()).argmax()) + 1

@@ -32,7 +32,7 @@ def settled(atlas: Atlas, mover: Mover, stops: list[Stop], is_whole: bool, entry
 def _candidates(
     atlas: Atlas, mover: Mover, stops: list[Stop], ring: float, entry: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """[stop, candidate]: first the present point, then a ring, and points on the line between its neighbours."""
+    """[stop, candidate]: the present point, a ring, and points on the line between its neighbours."""
     regions = [stop.option.region for stop in stops]
     places = [atlas.places[region] for region in regions]
     points = np.array([stop.corners[-1] for stop in stops])[:, None]
@@ -78,7 +78,7 @@ def _shortest(
 
 
 def _lengths(mover: Mover, stop: Stop, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """[source, target]: of the leg to a stop, with its inner corners as they are. Infinite if it is blocked."""
+    """[source, target]: of the leg to a stop, over the same inner corners. Infinite if blocked."""
     inner, shape = stop.corners[1:-1], (len(sources), len(targets))
     if len(inner):
         starts = np.vstack([sources, np.broadcast_to(inner[-1], targets.shape)])

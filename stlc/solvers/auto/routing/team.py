@@ -122,7 +122,7 @@ class Team:
         self._reach = 2 * longest * max(float(self._movers[body].speed.reach.max()) for body in self.members)
 
     def _aim(self, body: int) -> bool:
-        """Find its first node, and each node's distance from each of its stops. Returns whether they are joined."""
+        """Find its first node, and each node's distance from each stop. Returns whether they are joined."""
         roadmap, space, route = self._roadmaps[body], self._space, self._route
         indices = route.stops_of(body)
         ends = [route.stops[index].corners[-1] for index in indices]
@@ -197,7 +197,7 @@ class Team:
         return rng.permutation(chosen).tolist() if rng.random() < 0.5 else chosen
 
     def _in_turn(self, order: list[int], fixed: list[int], timetable: Timetable) -> int | None:
-        """Plan some bodies, each clear of those before and of the `fixed`. Returns the first that finds no way."""
+        """Plan bodies, each clear of those before and of the `fixed`. Returns the first with no way."""
         counts = np.zeros(len(self._movers), bool)
         counts[fixed] = True
         near, is_round = np.zeros(len(counts) + 1, np.int64), self._separation.is_round
@@ -271,7 +271,7 @@ def _draw(
 
 
 def _spacing(starts: np.ndarray, reach: float, radius: float, box: np.ndarray, most_nodes: float) -> float:
-    """A whole share or multiple of a step's reach, near the separation. Starts on a grid stay on the lattice."""
+    """A whole share or multiple of a step's reach, near the separation. A grid of starts stays on it."""
     if reach > radius / 2:
         wanted = reach / math.ceil(reach / (1.5 * radius))
     else:
