@@ -47,21 +47,18 @@ def test_threads_can_share_a_policy():
     assert np.array_equal(together, [policy(1.0, batch) for batch in states])
 
 
-def test_a_first_call_of_the_policy_leaves_the_next_solve_its_confirmer():
-    mission, runs = stlc.parse(PLANE), []
-    earlier = mission.solve(first=True)
-    mission.solve(first=True, seed=1, progress=runs.append)
-    confirmer = runs[-1].confirmer
-    before = confirmer.fine.copy(), confirmer.stepper.table.copy()
-    earlier.policy(0.0, [0, 0])
-    assert all(map(np.array_equal, (confirmer.fine, confirmer.stepper.table), before))
+def test_a_first_call_of_an_earlier_policy_leaves_a_running_solve_alone():
+    mission = stlc.parse(PLANE)
+    earlier, undisturbed = mission.solve(first=True), mission.solve(first=True, seed=1)
+    disturbed = mission.solve(first=True, seed=1, progress=lambda run: earlier.policy(0.0, [3, 3]))
+    np.testing.assert_array_equal(disturbed.states, undisturbed.states)
 
 
 def test_ctrl_c_in_a_plant_leaves_a_policy_with_feedback():
     runs, stopped = [], []
 
     def plant(t, x, u):
-        if runs and runs[-1].first_satisfying is not None and not stopped:
+        if runs and runs[-1].results.first_satisfying is not None and not stopped:
             stopped.append(t)
             raise KeyboardInterrupt
         return x + 0.18 * u
@@ -138,7 +135,7 @@ def test_a_policy_gives_its_plan_back_where_the_plant_has_a_memory_of_its_own():
     plant { x' = u[0] + 0.1 * prev(x) } limit abs(u - prev(u)) <= 0.1 limit u >= -1 limit sum(u) <= 1
     task eventually x >= 1 minimize integral(dot(u, u))"""
     solution = stlc.parse(text).solve()
-    for k in (4, 1, 6):
+    for k in (6, 4, 1, 2, 3):  # a call for an earlier time starts again from the plan
         assert solution.policy(0.25 * k, solution.states[k]) == pytest.approx(solution.inputs[k], abs=1e-6)
 
 
@@ -162,5 +159,5 @@ def test_a_plan_with_a_text_signal_passes_its_own_check(tmp_path):
 
 
 def test_the_attempt_that_breaks_a_limit_least_is_kept():
-    solution = stlc.parse(LINE.format(0) + "limit final(x) == 4.1 minimize integral(u^2)").solve()
+    solution = stlc.parse(LINE.format(0) + "limit final(x) == 4.1 minimize integral(u^2)").solve(time_limit=1)
     assert solution.status == "not_found" and solution.states[-1, 0] == pytest.approx(4, abs=0.01)

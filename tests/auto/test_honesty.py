@@ -19,11 +19,6 @@ FAILURES = {
     "a wall": (PLAIN + "task always not (0.52 <= x <= 0.57) and eventually x >= 1", "not_found", "`task1`"),
     "NaN": (LINE + "dynamics { x' = sqrt(-1 - x^2) + u } task always x < 5", "not_found", "no finite number"),
     "never arriving": (PLAIN + "minimize time_to(x >= 7)", "not_found", "never arrives"),
-    "a coarse step": (
-        LINE + "dynamics { x' = 26 * (u - x) } task eventually x >= 0.5",
-        "not_found",
-        "too coarse",
-    ),
     "a margin": (PLAIN + "task eventually x >= 1.9 margin 0.5", "below_margin", "0.4 short"),
     "a limit": (PLAIN + "limit final(x) >= 3", "not_found", "the limit `final(x) >= 3` is broken by 1"),
 }
@@ -38,8 +33,8 @@ def test_a_failure_is_reported_with_its_cause(name):
 
 
 def confirm(text, value):
-    problem = stlc.parse(text).problem
-    return Run(problem).confirm(np.full((problem.steps, 1), value, float))
+    instance = stlc.parse(text).instance()
+    return Run(instance).confirm(np.full((instance.problem.steps, 1), value, float))
 
 
 def test_a_wall_between_two_samples_is_seen():
@@ -60,7 +55,7 @@ def test_an_equality_holds_to_a_millionth_of_the_range():
 
 def test_inputs_are_brought_within_their_limits():
     text = "horizon 1 step 1 state p = [0, 0] input u[2] limit dot(u, u) <= 25 dynamics { next p = p + u }"
-    plan = Run(stlc.parse(text).problem).confirm(np.array([[30.0, 40.0]]))
+    plan = Run(stlc.parse(text).instance()).confirm(np.array([[30.0, 40.0]]))
     np.testing.assert_allclose(plan.states[1], [3, 4])
 
 
@@ -69,12 +64,18 @@ def test_the_plant_decides_and_not_the_model():
     assert plan.robustness == pytest.approx(-0.5)
 
 
-def test_rk4_is_of_fourth_order():
-    text = "horizon 2 step {} state x = 1 input u dynamics {{ x' = cos(t) * x + u }}"
-    errors = [
-        abs(confirm(text.format(step), 0).states[-1, 0] - np.exp(np.sin(2))) for step in (0.1, 0.05, 0.025)
-    ]
-    assert np.log2(np.divide(errors[:-1], errors[1:])) == pytest.approx([4, 4], abs=0.2)
+@pytest.mark.parametrize("step", [2, 0.5, 0.05])
+def test_the_states_are_accurate_whatever_the_step(step):
+    text = f"horizon 2 step {step} state x = 1 input u dynamics {{ x' = cos(t) * x + u }}"
+    assert confirm(text, 0).states[-1, 0] == pytest.approx(np.exp(np.sin(2)), abs=1e-4)
+
+
+def test_dynamics_that_are_faster_than_the_step_are_solved():
+    text = LINE + "dynamics { x' = 26 * (u - x) } task eventually x >= 0.5"
+    solution = stlc.parse(text).solve(first=True)
+    x, u = solution.trajectory["x"], solution.trajectory["u"]
+    assert solution.status == "satisfied"
+    np.testing.assert_allclose(x[1:], (u + (x - u) * np.exp(-2.6))[:-1], atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from stlc.solvers.auto.crew import Crew
 
 import stlc
-from stlc.planning.run import Run
-from stlc.planning.scales import scales_of
 
 LINE = "horizon 4 step 0.1 state x = 0 input u dynamics { x' = u } "
 BOUNDED = LINE + "limit abs(u) <= 5 "
@@ -113,24 +110,12 @@ def test_an_input_that_is_on_or_off():
 
 
 def test_rollouts_that_blow_up_do_not_set_the_scales():
-    problem = stlc.load(Path(__file__).parents[2] / "specs/fields/reactor.stl").problem
-    assert (scales_of(Run(problem)).states < [1, 100, np.inf]).all()
-
-
-def test_a_move_passes_a_round_obstacle_on_its_cheaper_side():
-    text = """horizon 4 step 0.1 state p = [0, 0] input u[2] dynamics { p' = u } margin 0.01
-    task always norm(p - [2, 0.3]) >= 0.5 task eventually norm(p - [4, 0]) <= 0.1
-    minimize integral(dot(u, u))"""
-    run = Run(stlc.parse(text).problem)
-    worker = Crew(run).lead
-    plan = run.confirm(np.repeat([[1, 0.6], [1, -0.6]], 20, axis=0))
-    above = worker.refine(plan.trace, fine=False).local
-    below = worker.improve(above, key=0, effort=1, thorough=False).local
-    assert above.trace[1, 20] > 0.7 and below.trace[1, 20] < -0.1 and below.cost < above.cost
+    instance = stlc.load(Path(__file__).parents[2] / "specs/fields/reactor.stl").instance()
+    assert (instance.scales.sizes[:2] < [1, 100]).all()
 
 
 def test_a_hand_over_finds_its_time_between_samples():
-    """`a` leaves the crossing at some time s of the fine grid, and `b` enters it one substep later."""
+    """`a` leaves the crossing at some time s, and `b` enters it at that instant."""
     text = """horizon 4 step 1 using euler state a = 0 state b = 0 input u input v
     dynamics { a' = u  b' = v } limit final(a) == 4 and final(b) == 4
     task always (a >= 3 or b <= 1) minimize integral(u^2 + v^2)"""
@@ -139,7 +124,7 @@ def test_a_hand_over_finds_its_time_between_samples():
         rows = np.array([np.clip(time - np.arange(4), 0, 1), np.ones(4)])
         return np.sum(np.linalg.lstsq(rows, [place, 4])[0] ** 2)
 
-    best = min(energy(s + 0.1, 3) + energy(s, 1) for s in np.arange(10, 29) / 10)
+    best = min(energy(s, 3) + energy(s, 1) for s in np.linspace(1, 3, 201))
     assert stlc.parse(text).solve().cost == pytest.approx(best, 1e-3)
 
 

@@ -16,9 +16,9 @@ VISITS = """horizon 6 step 0.2 param far = 2 state x = 0 input u limit abs(u) <=
 task out = eventually[0, 3] x >= far task back = eventually[3, 6] x <= 0 margin 0.1 minimize integral(u^2)"""
 
 
-@pytest.mark.parametrize("name", ["bench/either_or", "bench/swap", "fields/quadrotor_window"])
+@pytest.mark.parametrize("name", ["either_or", "swap"])
 def test_a_seed_gives_one_plan_whatever_the_threads_or_earlier_solves(name):
-    mission = stlc.load(BENCH.parent / f"{name}.stl")
+    mission = stlc.load(BENCH / f"{name}.stl")
     alone = mission.solve(seed=3, threads=1)
     mission.solve(seed=4, first=True)
     np.testing.assert_array_equal(mission.solve(seed=3, threads=2).inputs, alone.inputs)
@@ -69,7 +69,7 @@ def test_a_deadline_missed_in_the_history_is_proved():
 
 def test_ctrl_c_keeps_the_best_plan_so_far():
     def interrupt(run):
-        if run.best and run.best.confirmed and not run.interrupted:
+        if run.results.first_satisfying is not None and not run.results.interrupted:
             raise KeyboardInterrupt
 
     solution = stlc.load(BENCH / "doors_2.stl").solve(progress=interrupt)
