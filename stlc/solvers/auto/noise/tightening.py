@@ -21,10 +21,10 @@ from stlc.ir.formula import Or, subformulas
 from stlc.planning.instance import Instance
 from stlc.planning.plan import Law, Plan
 from stlc.planning.run import Run
-from stlc.solvers.auto.back_off import BackOff
 from stlc.solvers.auto.ilqr.refine import Optimum, Start
 from stlc.solvers.auto.local_search import improve
 from stlc.solvers.auto.multistart import Multistart
+from stlc.solvers.auto.noise.back_off import BackOff
 from stlc.solvers.margins import allowed_failures, widened
 
 SolveAside = Callable[[Run, Instance, int], Plan | None]  # the number is added to the seed
