@@ -226,14 +226,15 @@ class Mission:
     ) -> Simulation:
         """Run a solution's policy on the plant with noise, and count the runs that meet every task and limit.
 
-        `ranges` gives the lowest and highest start of some states. `data` defaults to the solution's
-        signals. Params that were replaced for the solve stay replaced, unless `params` names them.
+        Uncertain params are drawn for each run. `ranges` gives the lowest and highest start of some states,
+        or value of some params. `data` defaults to the solution's signals. Params that were replaced for
+        the solve stay replaced, unless `params` names them.
         """
         from stlc.control.monte_carlo import Simulator
         from stlc.planning.instance import Instance
         from stlc.studies.simulate import transfer
 
-        brought = transfer(solution, self._template, params)
+        brought = transfer(solution, self._template, params or {}, ranges or {})
         problem, stored = brought.problem, brought.forecast if data is None else None
         instance = Instance(self._model_for(problem), problem, stored or _forecast(problem, data))
         return Simulator(instance).run(

@@ -58,7 +58,7 @@ def solve(instance: Instance, options: Options, clock: Clock | None = None) -> R
     method = resolve_name(METHODS[problem.settings.method])
     with np.errstate(all="ignore"):  # rollouts may diverge, and then they lose
         with run.interruptible():
-            if any(problem.noise):
+            if instance.is_random:
                 _solve_under_noise(run, method)
             else:
                 method(run)
@@ -67,7 +67,7 @@ def solve(instance: Instance, options: Options, clock: Clock | None = None) -> R
             raise plant.error
         if plant:
             plant.error = None  # after Ctrl-C, the policy still has to sample it
-        if any(problem.noise) and best.finite:
+        if instance.is_random and best.finite:
             from stlc.control.reliability import assess
 
             assess(run)

@@ -124,8 +124,7 @@ def test_ctrl_c_at_any_stage_keeps_the_plan(place, mission, tmp_path, monkeypatc
             press_ctrl_c()
         return usual(*args)
 
-    if place.endswith("success"):  # first, or the module that this imports would keep the other patch
-        monkeypatch.setattr("stlc.solvers.auto.tightening.make_room", lambda *_: None)
+    if place.endswith("success"):
         mission.write_text(MISSION + " noise x = 0.01")
     monkeypatch.setattr(place, interrupted)
     done = run("solve", mission, "--out", tmp_path / "out", "--threads", 1)

@@ -17,9 +17,9 @@ from stlc.apprentice.reward import Reward, exemplars, margins, untrained, values
 from stlc.apprentice.scores import scores
 from stlc.codegen.emit import LANES
 from stlc.control.assembly import assemble
-from stlc.control.disturbances import Ranges, start_offsets
 from stlc.control.monte_carlo import Simulator
 from stlc.control.policy import Policy
+from stlc.control.uncertainty import Ranges, start_offsets
 from stlc.errors import Span, StlcError
 from stlc.ir.calculus import gradient, jacobian
 from stlc.ir.expr import TIME, ZERO, Expr, dot, evaluate, kinds, substitute, variables, walk

@@ -67,13 +67,8 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON d
 seed = count("--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="The random seed (default 0).")
 threads = count("--threads", help="By default, one for each core.")
 data = click.option("--data", type=FILE_NAME, help="A trace with the mission's signals.")
-ranges = pairs(
-    "--range",
-    "ranges",
-    metavar="STATE=LOW:HIGH",
-    callback=_ranges,
-    help='The starts to cover, such as "p=[0,0]:[5,4]".',
-)
+ranges_of = partial(pairs, "--range", "ranges", callback=_ranges)
+ranges = ranges_of(metavar="STATE=LOW:HIGH", help='The starts to cover, such as "p=[0,0]:[5,4]".')
 
 
 def load_and_warn(path: Path, params: Mapping[str, str], ignored: Collection[str] = ()) -> Mission:

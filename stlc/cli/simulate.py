@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from stlc._util.files import to_json, write_whole
 from stlc._util.inputs import input_files, spare_inputs
@@ -18,7 +19,9 @@ from stlc.report.table import aligned
 @common.mission
 @click.argument("folder", metavar="DIR", type=common.PATH)
 @common.count("--runs", default=1000, help="How many (default 1000).")
-@common.ranges
+@common.ranges_of(
+    metavar="NAME=LOW:HIGH", help='Draw a start or a param, such as "p=[0,0]:[5,4]" or m=0.7:1.3.'
+)
 @common.params
 @common.seed
 @click.option("--data", type=common.FILE_NAME, help="Signals, in place of the solution's own.")
@@ -42,7 +45,7 @@ def command(
     simulation = mission.simulate(load_solution(folder), **options)
     if worst:
         write_whole({worst: to_csv(simulation.worst)})
-    if not any(mission.problem.noise) and not options["ranges"] and not simulation.state_spread.any():
+    if not (any(mission.problem.noise) or options["ranges"] or simulation.params):
         click.echo("note: with no `noise` and no `--range`, every run is the same", err=True)
     click.echo(to_json(simulation.result) if as_json else _summary(mission.problem.title, simulation.result))
     enough = simulation.success_rate > 0 if require is None else simulation.success_rate >= require
@@ -57,6 +60,10 @@ def _summary(title: str | None, result: dict[str, Any]) -> str:
     lines += [f"  success rate {rate:.2%}, 95% interval {low:.2%} to {high:.2%}", "", *_table(result)]
     if result["median_cost"] is not None:
         lines += ["", f"  median cost {result['median_cost']:.6g}"]
+    for name, value in result["worst"]["params"].items():
+        lines.append(
+            f"  in the worst run, {name} = {np.array2string(np.array(value), precision=5, separator=', ')}"
+        )
     return "\n".join(lines)
 
 

@@ -7,7 +7,8 @@ graph         a policy's operations, and their stored form
 evaluation    those operations as machine code, for one loop or many
 policy        `policy(t, x)`: its clock, its memory and its errors
 
-disturbances  the noise and the start of each run
+disturbances  the noise of each run
+uncertainty   its start, and its uncertain params
 batch         some closed loops at once, in compiled code
 monte_carlo   many batches, on threads -> a `Simulation`
 reliability   whether a plan succeeds often enough to be `satisfied`

@@ -113,7 +113,7 @@ class Batch:
         loops.values[loops.rows] = instance.known_path[instance.mesh.first[instance.start], :, None]
         loops.values[count : count + len(memory)] = memory[:, None]
         if offsets is not None:
-            loops.values[:count] += offsets.T
+            loops.values[loops.rows[: offsets.shape[1]]] += offsets.T
         self._noise.draw(seed, first_run)
         _close_loops(self._integrator.stepper, loops, instance.known_path, instance.start, NO_LOG)
         if instance.plant and instance.plant.error:

@@ -1,23 +1,19 @@
-"""What sets a simulation's runs apart: their noise and their starts.
+"""The noise of a simulation's runs.
 
-Both are functions of the seed and the run's number alone. So run i meets the same whatever the policy, the
+It is a function of the seed and the run's number alone. So run i meets the same whatever the policy, the
 number of runs or the number of threads.
 """
 
 import math
-from collections.abc import Mapping
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from stlc.codegen.emit import KEY, LANES
 from stlc.codegen.float32 import normals
 from stlc.codegen.native import Kernel, addresses, build, empty
-from stlc.errors import StlcError
 from stlc.ir.problem import Problem
 
-Ranges = Mapping[str, tuple[Any, Any]]  # the lowest and highest start of some states
 GROUP = LANES.width  # the runs whose noise is drawn at once
 
 
@@ -33,9 +29,8 @@ class Noise:
         halves = empty(LANES, 2 * groups, half)
         self._tables = addresses(halves).reshape(groups, 2)
         self._half = half
-        self.draws = halves.reshape(
-            groups, 2 * half, GROUP
-        )  # [group, step * states + state, run of the group]
+        # [group, step * states + state, run of the group]
+        self.draws = halves.reshape(groups, 2 * half, GROUP)
 
     def draw(self, seed: int, first_run: int) -> None:
         """`first_run` starts a group."""
@@ -57,29 +52,3 @@ def disturbances(problem: Problem, seed: int, run: int) -> np.ndarray:
     result = np.zeros((problem.steps, len(problem.x)))
     result[:, noise.states] = draws.reshape(problem.steps, -1) * noise.deviations
     return result
-
-
-def starts(box: np.ndarray, seed: int, first_run: int, runs: int) -> np.ndarray:
-    """Uniform between the two rows of a `box`, with a row for each run."""
-    low, high = box
-    bits = np.random.PCG64(seed)
-    bits.advance(first_run * len(low))  # a number takes one draw
-    return np.random.Generator(bits).uniform(low, high, (runs, len(low)))
-
-
-def start_offsets(problem: Problem, ranges: Ranges) -> np.ndarray:
-    """The lowest and highest start of each state, as offsets from the mission's."""
-    states = {state.name: state for state in problem.states}
-    ends = np.array([problem.initial] * 2)
-    for name, given in ranges.items():
-        if name not in states:
-            raise StlcError(f"a range is given for `{name}`, but the states are {', '.join(states)}")
-        state = states[name]
-        if not np.iterable(given) or len(given) != 2:
-            raise StlcError(f"the range of `{name}` must be a pair: its lowest and its highest start")
-        if any(np.shape(end) not in ((), state.shape) for end in given):
-            raise StlcError(f"each end of the range of `{name}` must have its shape, {state.shape}")
-        ends[:, state.slots] = [np.broadcast_to(end, state.shape).ravel() for end in given]
-        if not (np.isfinite(ends).all() and (ends[0] <= ends[1]).all()):
-            raise StlcError(f"the ends of the range of `{name}` must be finite, and low before high")
-    return ends - problem.initial

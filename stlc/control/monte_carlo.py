@@ -4,17 +4,18 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
 from numbers import Integral
 
 import numpy as np
 
 from stlc.control.batch import Batch, Schedule
 from stlc.control.closed_loop import followed
-from stlc.control.disturbances import GROUP, Ranges, start_offsets, starts
+from stlc.control.disturbances import GROUP
 from stlc.control.moments import Moments
 from stlc.control.policy import Policy
 from stlc.control.simulation import Simulation
+from stlc.control.uncertainty import Draws, Ranges
 from stlc.errors import StlcError
 from stlc.planning.instance import Instance
 from stlc.planning.run import Run
@@ -40,7 +41,7 @@ class Simulator:
     def __init__(self, instance: Instance) -> None:
         self.instance = instance
         self._width = _batch_width(instance)
-        self._idle: list[Batch] = []
+        self._pools: dict[tuple[int, ...], tuple[Instance, list[Batch]]] = {}  # by the params that are drawn
 
     def run(
         self,
@@ -55,15 +56,31 @@ class Simulator:
         problem = self.instance.problem
         check_runs(runs, seed, threads)
         policy.moment(problem.times[-2])  # raises if the mission outlasts the policy
-        if not any(problem.noise) and not ranges:
+        if not self.instance.is_random and not ranges:
             return self._undisturbed(policy, runs)
-        box = start_offsets(problem, ranges) if ranges else None
-        roll = partial(self._rolled, Schedule.of(policy, self.instance), int(seed), box)
-        verdicts = np.empty((len(self.instance.model.judge.outputs), runs))
+        seed, draws = int(seed), Draws.of(self.instance, ranges or {})
+        if draws.slots not in self._pools:
+            self._pools[draws.slots] = draws.lifted(self.instance), []
+        lifted, idle = self._pools[draws.slots]
+        schedule = Schedule.of(policy, lifted)
+        verdicts = np.empty((len(lifted.model.judge.outputs), runs))
         finite = np.empty(runs, bool)
 
+        @contextmanager
+        def roll(first: int) -> Iterator[Batch]:
+            """A batch with the runs from `first` on, which no other thread uses meanwhile."""
+            try:
+                batch = idle.pop()
+            except IndexError:
+                batch = Batch(lifted, self._width)
+            batch.roll(
+                schedule, seed, first, draws.offsets(seed, first, self._width) if draws.box.any() else None
+            )
+            yield batch
+            idle.append(batch)
+
         def share(start: int) -> Moments:
-            moments = self._no_moments()
+            moments = Moments.of_none(len(lifted.problem.x) + len(problem.u), problem.steps + 1)
             for first in range(start, min(start + SHARE, runs), self._width):
                 own = slice(first, min(first + self._width, runs))
                 with roll(first) as batch:
@@ -81,18 +98,7 @@ class Simulator:
             with roll(number - number % self._width) as batch:
                 return self._trajectory(batch.traces[:, number % self._width, : problem.steps + 1].copy())
 
-        return self._simulation(verdicts, finite, moments, replay)
-
-    @contextmanager
-    def _rolled(self, schedule: Schedule, seed: int, box: np.ndarray | None, first: int) -> Iterator[Batch]:
-        """A batch with the runs from `first` on, which no other thread uses meanwhile."""
-        try:
-            batch = self._idle.pop()
-        except IndexError:
-            batch = Batch(self.instance, self._width)
-        batch.roll(schedule, seed, first, None if box is None else starts(box, seed, first, self._width))
-        yield batch
-        self._idle.append(batch)
+        return replace(self._simulation(verdicts, finite, moments, replay), params=draws.params(seed, runs))
 
     def _undisturbed(self, policy: Policy, runs: int) -> Simulation:
         """All runs are the same one. It is integrated as the plan was, which may have no room to spare."""
@@ -120,18 +126,14 @@ class Simulator:
             costs=None if problem.cost is None else costs,
             state_mean=moments.mean[:count].T,
             state_spread=moments.deviation[:count].T,
-            input_spread=moments.deviation[count:].T,
+            input_spread=moments.deviation[-len(problem.u) :].T,
             _replay=replay,
         )
 
-    def _no_moments(self) -> Moments:
-        problem = self.instance.problem
-        return Moments.of_none(len(problem.x) + len(problem.u), problem.steps + 1)
-
     def _trajectory(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """From a row for each state and input."""
+        """From a row for each state and input, with any params that were drawn between them."""
         problem = self.instance.problem
-        return problem.trajectory(rows[: len(problem.x)].T, rows[len(problem.x) :].T, self.instance.signals)
+        return problem.trajectory(rows[: len(problem.x)].T, rows[-len(problem.u) :].T, self.instance.signals)
 
 
 def _batch_width(instance: Instance) -> int:

@@ -161,6 +161,8 @@ class Policy:
         graph = Graph.from_arrays(arrays, len(table), len(forecast.values) if forecast else 0)
         if not (table.ndim == 2 and table.shape[1] and dt > 0):
             raise ValueError("the table has no column, or the step no length")
+        if not arrays.get("horizon", horizon) >= dt:
+            raise ValueError("the horizon is shorter than a step")
         if not (planned.ndim == 2 and len(planned) and planned.shape[1] == len(graph.next_step)):
             raise ValueError("the planned memory does not fit the operations")
         if "horizon" not in arrays:

@@ -1,4 +1,4 @@
-"""Under noise, a plan is `satisfied` only if enough of its policy's runs succeed.
+"""Under noise or uncertain params, a plan is `satisfied` only if enough of its policy's runs succeed.
 
 Plans are chosen on one set of noisy runs, and the result's rate is measured on another. So choosing the best
 of many plans does not flatter it.
@@ -90,6 +90,6 @@ def _shortfall(problem: Problem, simulation: Simulation) -> str:
     rate = math.floor(simulation.success_rate * 10 ** (digits + 2)) / 10**digits
     required = 100 * problem.settings.success
     return (
-        f"only {rate:g}% of {simulation.runs:,} noisy runs succeed, and {required:g}% must: "
+        f"only {rate:g}% of {simulation.runs:,} simulated runs succeed, and {required:g}% must: "
         f"{what} in {np.count_nonzero(failures[what]):,} of them"
     )

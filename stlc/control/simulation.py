@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +23,7 @@ class Simulation:
     state_spread: np.ndarray  # their standard deviation
     input_spread: np.ndarray
     _replay: Callable[[int], dict[str, np.ndarray]]
+    params: dict[str, np.ndarray] = field(default_factory=dict)  # those that were drawn, a value a run
 
     def __repr__(self) -> str:
         return f"<Simulation of {self.runs} runs, {self.success_rate:.1%} succeed>"
@@ -89,6 +90,7 @@ class Simulation:
                 "robustness": float(self.robustness[worst]),
                 "tasks": {name: float(values[worst]) for name, values in self.tasks.items()},
                 "within_limits": bool(self.within_limits[worst]),
+                "params": {name: values[worst].tolist() for name, values in self.params.items()},
             },
         }
 

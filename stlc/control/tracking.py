@@ -5,6 +5,9 @@
 z is the states, with the earlier inputs and states that a delay or a rate limit reads. K minimises the sum
 of squared errors and corrections, each over its largest welcome size (Bryson's rule). Between samples, the
 planned states move on in straight lines.
+
+Hardware is late and imprecise. So K is designed as if each correction were multiplied by noise, which keeps
+it from cancelling more than a share of any error within one step, whatever the units and the weights.
 """
 
 from dataclasses import dataclass
@@ -23,10 +26,17 @@ from stlc.planning.plan import Law, Plan
 from stlc.runtime import lqr
 from stlc.runtime.stepping import SIZE, STATES, Stepper
 
-STIFFNESS = 20.0  # feedback uses an input's whole range at a twentieth of a state's scale
 LEAST_TRAVEL = 0.05  # of a state's size: its scale, where the plan moves it less
 PUSH = 10.0  # input sizes by which an input is pushed, to see how far a rate limit lets it go
 TIGHT_RATE = 0.9  # of an input's size: a rate limit that allows more in one step is no matter
+
+
+@dataclass(frozen=True)
+class Firmness:
+    """How hard feedback holds a plan. The default bears a step of delay, and inputs that are 20 % off."""
+
+    stiffness: float = 20.0  # it uses an input's whole range at a twentieth of a state's scale
+    doubt: float = 2.0  # the variance of that noise. One step corrects at most 1 / (1 + doubt) of an error.
 
 
 def policy_for(instance: Instance, plan: Plan, law: Law | None = None) -> Policy:
@@ -36,13 +46,13 @@ def policy_for(instance: Instance, plan: Plan, law: Law | None = None) -> Policy
 
 
 @np.errstate(all="ignore")  # a failed attempt may have diverged
-def tracking_law(instance: Instance, trace: np.ndarray, stiffness: float = STIFFNESS) -> Law:
+def tracking_law(instance: Instance, trace: np.ndarray, firmness: Firmness = Firmness()) -> Law:
     """Its expressions are the same for every plan of a model."""
     problem = instance.problem
     form = instance.model.derived(_Form, instance.plant is not None)
     states = trace[: len(problem.x)]
     speeds = np.diff(states, append=states[:, -1:]) / problem.dt * (problem.integrator != "discrete")
-    gains = _gains(instance, form, trace, stiffness)
+    gains = _gains(instance, form, trace, firmness)
     rows = [problem.times, trace[instance.model.input_columns], trace[form.fed_back], speeds, gains]
     return Law(form.inputs, np.vstack(rows))
 
@@ -111,7 +121,7 @@ def _fed_back(model: Model, also: list[Expr]) -> dict[Expr, Expr]:
     return readings
 
 
-def _gains(instance: Instance, form: _Form, trace: np.ndarray, stiffness: float) -> np.ndarray:
+def _gains(instance: Instance, form: _Form, trace: np.ndarray, firmness: Firmness) -> np.ndarray:
     """A row for each of the form's pairs, and a column for each sample."""
     model, steps, count = instance.model, instance.problem.steps, len(instance.problem.x)
     integrator = instance.integrator()
@@ -122,7 +132,7 @@ def _gains(instance: Instance, form: _Form, trace: np.ndarray, stiffness: float)
     integrator.linearise(instance.path_of(trace), sizes, quadratic.jacobians, (0, steps), blocks)
 
     weights = np.zeros(len(sizes))
-    weights[:count] = (stiffness / sizes[:count]) ** 2
+    weights[:count] = (firmness.stiffness / sizes[:count]) ** 2
     weights[model.input_columns] = sizes[model.input_columns] ** -2.0
     lqr.add_to_diagonal(stepper, quadratic, weights)
     places = _places(stepper)
@@ -132,7 +142,7 @@ def _gains(instance: Instance, form: _Form, trace: np.ndarray, stiffness: float)
             squared_change = np.array([[1, -1], [-1, 1]]) / allowance**2
             quadratic.hessians[1:steps, np.array(pair)[:, None], places[pair]] += squared_change
     damping = (weights == 0).astype(float)  # for the variables that are free and have no weight
-    lqr.factorise(stepper, quadratic, damping, blocks, (0, steps))
+    lqr.factorise(stepper, quadratic, damping, blocks, (0, steps), firmness.doubt)
 
     gains = _on_states(stepper, quadratic.gains[:steps])
     inputs, variables = np.array(form.pairs, int).reshape(-1, 2).T

@@ -40,6 +40,11 @@ class Instance:
         self.start = len(history[1]) if history else 0  # the first sample whose input is free
         self.between_samples = self.problem.integrator != "discrete" and plant is None
 
+    @property
+    def is_random(self) -> bool:
+        """Whether its runs differ, by noise or by uncertain params. A Python plant reads no params."""
+        return any(self.problem.noise) or bool(self.problem.ranges and not self.plant)
+
     @cached_property
     def system(self) -> System:
         """The model's, for code that takes the values from it."""

@@ -41,7 +41,12 @@ class Quadratic(NamedTuple):
 
 @loop
 def factorise(
-    stepper: Stepper, problem: Quadratic, damping: np.ndarray, blocks: np.ndarray, steps: tuple[int, int]
+    stepper: Stepper,
+    problem: Quadratic,
+    damping: np.ndarray,
+    blocks: np.ndarray,
+    steps: tuple[int, int],
+    doubt: float,
 ) -> bool:
     """Fill in the gains and pivots, with `damping` added to each input's curvature. False if it is not convex."""
     jacobians, hessians, gains, pivots, _, scratch = problem
@@ -72,6 +77,10 @@ def factorise(
                     entry = jacobian[members[i], j]
                     for other in range(j, size if entry != 0 else 0):
                         q[other, j] += entry * product[other, i]
+            # Multiplicative noise on the inputs, of the variance `doubt`, adds to their curvature.
+            for i in range(states, size if doubt else 0):
+                for j in range(states, i + 1):
+                    q[i, j] += doubt * (q[i, j] - hessians[k, members[i], j])
 
             last = stepper.blocks[block, FREE] if k == steps[0] else states
             for pivot in range(size - 1, last - 1, -1):

@@ -21,13 +21,13 @@ def allowed_failures(instance: Instance) -> float:
 
 
 def widened(instance: Instance, plan: Plan, trial: Simulation, share: float = 1.0) -> Instance:
-    """With no noise, and with margins that cover a share of what the noise took from each task."""
+    """With nothing random, and with margins that cover a share of what the noise took from each task."""
     tasks = []
     for task in instance.problem.tasks:
         worst = np.quantile(trial.tasks[task.name], allowed_failures(instance), method="lower")
         lost = share * (plan.tasks[task.name] - worst)
         tasks.append(replace(task, margin=max(task.margin, lost)) if np.isfinite(lost) else task)
-    problem = replace(instance.problem, tasks=tuple(tasks), noise=())
+    problem = replace(instance.problem, tasks=tuple(tasks), noise=(), ranges={})
     return Instance(instance.model, problem, instance.forecast, instance.history, instance.plant)
 
 

@@ -1,11 +1,12 @@
 """Taking a solution to a mission that may differ from its own, say by a `plant` or `noise`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from stlc.control.uncertainty import Ranges, ends_of
 from stlc.errors import StlcError
 from stlc.frontend import Template, analyse
 from stlc.ir.forecast import Forecast
@@ -21,17 +22,39 @@ class Transfer:
     forecast: Forecast | None  # what it was planned for, if that has all the mission's signals
 
 
-def transfer(solution: Solution, mission: Template, params: Mapping[str, Any] | None) -> Transfer:
-    """`params` come on top of the solution's. Raises if the mission does not fit the policy."""
+def transfer(solution: Solution, mission: Template, params: Mapping[str, Any], ranges: Ranges) -> Transfer:
+    """`params` come on top of the solution's, and are then certain. Raises if the mission does not fit the policy."""
     if not isinstance(solution, Solution):
         raise StlcError("`simulate` takes a `Solution`: open a saved one with `stlc.load_solution`")
     is_own = solution.source.sha256 == mission.problem.source.sha256
     own, replaced = _as_solved(solution, mission if is_own else Template(analyse(solution.source)))
     shared = {param.name: replaced[param.name] for param in mission.problem.params if param.name in replaced}
-    wanted = shared | dict(params or {})
+    wanted = shared | dict(params)
     problem = mission.with_params(wanted) if wanted else mission.problem
     _check_fit(solution, own, problem)
+    for param in problem.params:
+        if param.name in ranges:
+            _check_drawable(mission, wanted, problem, param, ranges[param.name])
+        elif param.name in params:
+            ends = {
+                slot: each
+                for slot, each in problem.ranges.items()
+                if not 0 <= slot - param.offset < param.size
+            }
+            problem = replace(problem, ranges=ends)
     return Transfer(problem, _forecast(solution, own, problem))
+
+
+def _check_drawable(
+    mission: Template, params: dict[str, Any], problem: Problem, param: Variable, given: Any
+) -> None:
+    for end in ends_of(param, given):
+        other = mission.with_params(params | {param.name: end.reshape(param.shape)})
+        if not other.shares_structure(problem) or other.noise != problem.noise:
+            raise StlcError(
+                f"`{param.name}` fixes a size, a window, a shape or the noise, which all runs share: "
+                "give it one value at a time with `--set`"
+            )
 
 
 def _as_solved(solution: Solution, template: Template) -> tuple[Problem, dict[str, Any]]:

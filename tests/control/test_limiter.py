@@ -1,4 +1,4 @@
-"""A policy keeps its input limits whatever their logic. Plain Python evaluates them, and a grid searches them."""
+"""A policy keeps its input limits whatever their logic. Python evaluates them, and a grid searches them."""
 
 import itertools
 import os

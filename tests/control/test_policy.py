@@ -19,9 +19,11 @@ dynamics { x' = v } task eventually x >= 10 minimize integral(v^2)"""
 BAND = """horizon 8 step 0.1 state room = 19.5 input heat limit 0 <= heat <= 1  limit heat == 0 or heat >= 0.3
 dynamics { room' = 0.3 * (5 - room) + 8 * heat }
 task always[1, 8] 20 <= room <= 23 margin 0.2 minimize integral(heat)"""
-RATE = """horizon 10 step 0.1 state x = 0 state v = 0 input a limit abs(a) <= 1  limit abs(a - prev(a)) <= 0.1
+RATE = """horizon 10 step 0.1 state x = 0 state v = 0 input a
+limit abs(a) <= 1  limit abs(a - prev(a)) <= 0.1
 dynamics { x' = v  v' = a } task always[9, 10] abs(x - 5) <= 0.2 minimize integral(a^2)"""
-DELAY = """horizon 6 step 0.05 state x = 0 state v = 0 input a limit abs(a) <= 3 dynamics {{ x' = v  v' = {} }}
+DELAY = """horizon 6 step 0.05 state x = 0 state v = 0 input a
+limit abs(a) <= 3 dynamics {{ x' = v  v' = {} }}
 task always[5, 6] abs(x - 2) <= 0.1 margin 0.05 minimize integral(a^2)"""
 SUPPLY = """horizon 10 step 0.1 signal avail hold state x = 0 input u limit 0 <= u <= avail dynamics { x' = u }
 task always[9.5, 10] x >= 3 margin 0.1 minimize integral(u^2)"""

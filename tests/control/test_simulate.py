@@ -281,7 +281,8 @@ def test_the_simulator_clips_nothing_that_the_policy_does_not():
 
 def test_fast_dynamics_and_a_saved_forecasts_changes_between_samples_are_followed(tmp_path):
     text = """horizon 2 step 0.25 signal gust hold state x = 0 state lag = 0 input u limit abs(u) <= 2
-    dynamics { x' = lag - sin(3 * x) + gust  lag' = 200 * (tanh(u) - lag) } noise x = 0.05 task always x <= 9"""
+    dynamics { x' = lag - sin(3 * x) + gust  lag' = 200 * (tanh(u) - lag) }
+    noise x = 0.05 task always x <= 9"""
     changes, gusts = [0, 0.6, 0.65, 1.3], [0, 8, 0, -1]
     saved = stlc.load_solution(planned(text, [[1]] * 8, data={"t": changes, "gust": gusts}).save(tmp_path))
     mission = stlc.parse(text)

@@ -13,7 +13,7 @@ from stlc.solvers.auto.options import Tuning
 
 def solve(run: Run) -> None:
     search = Multistart(run, run.options.tuning or Tuning())
-    if any(run.problem.noise):
+    if run.instance.is_random:
         from stlc.solvers.auto.noise.tightening import solve_with_room
 
         solve_with_room(run, search, partial(_plan, run, search), solve_aside)

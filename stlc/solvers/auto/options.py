@@ -71,11 +71,6 @@ class Tuning:
     rate_headroom: float = 0.2  # the most of a rate limit's width that is left likewise
     delays: tuple[float, ...] = (0, 0.02, 0.08, 0.25)  # of the horizon, by which a `time_to` may come later
     tightened_moves: float = 0.15  # effort for local search, since more room shifts the best times of events
-    stiffness_factors: tuple[float, ...] = (
-        4.0,
-        1 / 4,
-        1 / 16,
-    )  # stiffer rejects noise, softer saturates less
     routes: int = 4  # the cheapest optima, of which a dearer one may have more room
     wider_searches: int = 3  # where refinement cannot help; a fourth seldom gains
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stlc.control.disturbances import Ranges, start_offsets
+from stlc.control.uncertainty import Ranges, start_offsets
 from stlc.errors import Span, StlcError
 from stlc.ir.forecast import Forecast
 from stlc.ir.problem import Funnel, Problem, Settings, labels

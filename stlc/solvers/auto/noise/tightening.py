@@ -16,7 +16,7 @@ import numpy as np
 
 from stlc.control.reliability import Trials
 from stlc.control.simulation import Simulation
-from stlc.control.tracking import STIFFNESS, tracking_law
+from stlc.control.tracking import Firmness, tracking_law
 from stlc.ir.formula import Or, subformulas
 from stlc.planning.instance import Instance
 from stlc.planning.plan import Law, Plan
@@ -28,6 +28,18 @@ from stlc.solvers.auto.noise.back_off import BackOff
 from stlc.solvers.margins import allowed_failures, widened
 
 SolveAside = Callable[[Run, Instance, int], Plan | None]  # the number is added to the seed
+
+# Stiffer feedback rejects more noise, and softer saturates less. Those that bear a delay come first.
+OTHER_FEEDBACK = (
+    Firmness(80),
+    Firmness(5),
+    Firmness(1.25),
+    Firmness(320),
+    Firmness(80, doubt=0.5),
+    Firmness(20, doubt=0),
+    Firmness(80, doubt=0),
+    Firmness(1.25, doubt=0),
+)
 
 
 def solve_with_room(run: Run, search: Multistart, plan: Callable[[], None], solve_aside: SolveAside) -> None:
@@ -60,7 +72,7 @@ class _Tried:
 
     plan: Plan
     optimum: Optimum | None  # None where the plan is not refinement's
-    stiffness: float
+    firmness: Firmness
     law: Law
     trial: Simulation
 
@@ -100,9 +112,9 @@ class _Tightening:
         run.report("allowing for noise")
         self._cheapest = min(nominal, self._cheapest or nominal, key=lambda plan: plan.objective)
         optima = [each.optimum for each in self._incumbents.optima[: self._tuning.routes]]
-        self._make_room(self._tried(nominal, optima[0] if optima else None, STIFFNESS))
+        self._make_room(self._tried(nominal, optima[0] if optima else None, Firmness()))
         for optimum in optima[1:]:
-            if not (self._is_done or self._is_safe) and (other := self._tried_optimum(optimum, STIFFNESS)):
+            if not (self._is_done or self._is_safe) and (other := self._tried_optimum(optimum, Firmness())):
                 self._make_room(other)
 
     def _make_room(self, tried: _Tried) -> None:
@@ -112,9 +124,9 @@ class _Tightening:
         if not is_hurried:
             tried = self._backed_off(tried)
         best = tried
-        for factor in self._tuning.stiffness_factors:
+        for firmness in OTHER_FEEDBACK:
             if not self._is_done:
-                other = self._tried(tried.plan, tried.optimum, STIFFNESS * factor)
+                other = self._tried(tried.plan, tried.optimum, firmness)
                 best = max(best, other, key=lambda each: each.trial.success_rate)
         if is_hurried or best is not tried:
             self._backed_off(best)
@@ -130,7 +142,7 @@ class _Tightening:
             kept = back_off.deviations_kept(tried.optimum.active) if tried.optimum else deviations
             deviations = self._raised(tried, deviations, np.maximum(kept, deviations))
             optimum = self._with_room(tried, path, back_off, deviations)
-            roomier = optimum and self._tried_optimum(optimum, tried.stiffness)
+            roomier = optimum and self._tried_optimum(optimum, tried.firmness)
             # One round may gain nothing, as where the failures move to another task.
             if not roomier or (tried is not best and roomier.trial.success_rate <= best.trial.success_rate):
                 break
@@ -193,7 +205,7 @@ class _Tightening:
         run = self._run
         limits = subformulas(*(limit.formula for limit in run.problem.limits))
         switches = not self._worker.can_refine or any(isinstance(part, Or) for part in limits)
-        gaining = switches
+        gaining = switches or bool(run.problem.ranges)  # a comparison may read the param itself
         for number in count():
             if self._is_done or not self._best:
                 return
@@ -206,7 +218,7 @@ class _Tightening:
             )
             found = self._solve_aside(run, widened(self._instance, before.plan, before.trial, share), number)
             if found and self._stands(plan := run.confirm(found.inputs)):
-                self._tried(plan, None, before.stiffness)
+                self._tried(plan, None, before.firmness)
             gaining = self._best is not before
 
     def note_the_price(self) -> None:
@@ -217,15 +229,15 @@ class _Tightening:
     def _stands(self, plan: Plan) -> bool:
         return plan.confirmed or bool(self._cheapest and plan.status == self._cheapest.status)
 
-    def _tried_optimum(self, optimum: Optimum, stiffness: float) -> _Tried | None:
+    def _tried_optimum(self, optimum: Optimum, firmness: Firmness) -> _Tried | None:
         instance = self._instance
         plan = self._run.confirm(optimum.path[instance.mesh.first, instance.model.input_columns])
-        return self._tried(plan, optimum, stiffness) if self._stands(plan) else None
+        return self._tried(plan, optimum, firmness) if self._stands(plan) else None
 
-    def _tried(self, plan: Plan, optimum: Optimum | None, stiffness: float) -> _Tried:
+    def _tried(self, plan: Plan, optimum: Optimum | None, firmness: Firmness) -> _Tried:
         """Simulate a plan, and make it the run's own if it is the best so far."""
-        law = tracking_law(self._instance, plan.trace, stiffness)
-        tried = _Tried(plan, optimum, stiffness, law, self._trials.simulate(plan, law))
+        law = tracking_law(self._instance, plan.trace, firmness)
+        tried = _Tried(plan, optimum, firmness, law, self._trials.simulate(plan, law))
         if self._best is None or self._rank(tried) < self._rank(self._best):
             self._best = tried
         if self._run.results.law is not self._best.law:  # also where a search has put a cheaper plan there
