@@ -180,6 +180,21 @@ class Solution:
             save_figure(figure, path, self._input_files)
         return figure
 
+    def export_c(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Write the policy as `policy.h` and `policy.c`, and return their paths."""
+        from stlc.control.export import to_c
+
+        problem = self.problem
+        remarks = [f"Mission: {problem.title or 'untitled'}", f"SHA-256: {self.source.sha256}"]
+        remarks += [f"Status: {self.status}"]
+        if "observation" not in self.result:  # an environment lays out its own observations and actions
+            for array, declared in (("x", problem.states), ("u", problem.inputs)):
+                remarks += [f"{array}[{place}] is {label}" for place, label in enumerate(labels(declared))]
+        files = {Path(folder) / name: text for name, text in to_c(self.policy, remarks).items()}
+        spare_inputs(list(files), self._input_files)
+        write_whole(files)
+        return list(files)
+
     def _page(self) -> str:
         from stlc.report.page import solution_page
 

@@ -23,6 +23,7 @@ COMMANDS = {
     "fmt": "Format mission files.",
     "compare": "Solve a mission with several methods, side by side.",
     "simulate": "Run a saved solution on the plant, with noise.",
+    "export": "Write a saved solution's policy as C.",
     "train": "Learn a guidance network.",
     "sweep": "Solve over seeds and parameter values.",
     "apprentice": "Learn a reward and a policy from demonstrations.",

@@ -6,6 +6,7 @@ limiter       the operations that keep a law's inputs within the limits
 graph         a policy's operations, and their stored form
 evaluation    those operations as machine code, for one loop or many
 policy        `policy(t, x)`: its clock, its memory and its errors
+export        the same policy as C
 
 disturbances  the noise of each run
 uncertainty   its start, and its uncertain params

@@ -28,7 +28,7 @@ def summary(result: dict[str, Any]) -> str:
 
     facts = {"cost": None if result["cost"] is None else f"{result['cost']:.6g}"}
     if "success_rate" in result:
-        facts["noise"] = f"{result['success_rate']:.1%} of noisy runs succeed"
+        facts["noise"] = f"{result['success_rate']:.1%} of simulated runs succeed"
     if status in ("satisfied", "unreliable"):
         facts["checked"] = _checked(result)
     first = seconds["first_satisfying"]
