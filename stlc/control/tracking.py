@@ -26,6 +26,7 @@ from stlc.planning.plan import Law, Plan
 from stlc.runtime import lqr
 from stlc.runtime.stepping import SIZE, STATES, Stepper
 
+PROBED_STEPS = 16  # at which the dynamics are tested for unstable modes
 LEAST_TRAVEL = 0.05  # of a state's size: its scale, where the plan moves it less
 PUSH = 10.0  # input sizes by which an input is pushed, to see how far a rate limit lets it go
 TIGHT_RATE = 0.9  # of an input's size: a rate limit that allows more in one step is no matter
@@ -82,6 +83,7 @@ class _Form:
         ]
         readings = _fed_back(model, [system.x[each.memory] for each in self.rate_limits])
         self.fed_back = [columns[state] for state in readings]
+        self.only_limited = [columns[state] for state in readings.keys() - _fed_back(model, []).keys()]
 
         variables = [*readings, *problem.u]
         coupled = Partition([variables] if is_one_block else [[each] for each in variables])
@@ -142,12 +144,29 @@ def _gains(instance: Instance, form: _Form, trace: np.ndarray, firmness: Firmnes
             squared_change = np.array([[1, -1], [-1, 1]]) / allowance**2
             quadratic.hessians[1:steps, np.array(pair)[:, None], places[pair]] += squared_change
     damping = (weights == 0).astype(float)  # for the variables that are free and have no weight
-    lqr.factorise(stepper, quadratic, damping, blocks, (0, steps), firmness.doubt)
+    doubts = _doubts(stepper, quadratic.jacobians, firmness.doubt)
+    doubts[form.only_limited] = 0  # a rate limit reads the input as it was commanded
+    lqr.factorise(stepper, quadratic, damping, blocks, (0, steps), doubts)
 
     gains = _on_states(stepper, quadratic.gains[:steps])
     inputs, variables = np.array(form.pairs, int).reshape(-1, 2).T
     rows = gains[:, inputs, places[variables]].T
     return np.hstack([rows, rows[:, -1:]])
+
+
+def _doubts(stepper: Stepper, jacobians: np.ndarray, doubt: float) -> np.ndarray:
+    """By column: the noise's standard deviation. An unstable block bears less, or no gain could hold it."""
+    count = stepper.blocks[:, STATES].max()
+    is_state = np.arange(count) < stepper.blocks[:, [STATES]]
+    nodes = stepper.first[1:][:: max(len(stepper.first) // PROBED_STEPS, 1)]
+    transitions = jacobians[nodes][:, stepper.members[:, :count], :count]
+    modes = np.linalg.eigvals(transitions * is_state[:, :, None] * is_state[:, None, :])
+    growth = np.maximum(np.abs(modes), 1).prod(axis=2).max(axis=0)
+    uncorrected = doubt / (1 + doubt) / growth**2
+    doubts = np.zeros(len(stepper.continuous))
+    blocks, places = is_state.nonzero()
+    doubts[stepper.members[blocks, places]] = np.sqrt(uncorrected / (1 - uncorrected))[blocks]
+    return doubts
 
 
 def _allowances(instance: Instance, form: _Form, trace: np.ndarray) -> np.ndarray:

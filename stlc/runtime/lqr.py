@@ -15,6 +15,8 @@ import numpy as np
 from stlc.codegen.jit import loop
 from stlc.runtime.stepping import FREE, SIZE, STATES, Stepper
 
+NO_DOUBTS = np.zeros(0)
+
 
 class Quadratic(NamedTuple):
     """Arrays are indexed by sample or node, then by a variable's column, then by place within its block."""
@@ -46,7 +48,7 @@ def factorise(
     damping: np.ndarray,
     blocks: np.ndarray,
     steps: tuple[int, int],
-    doubt: float,
+    doubts: np.ndarray,
 ) -> bool:
     """Fill in the gains and pivots, with `damping` added to each input's curvature. False if it is not convex."""
     jacobians, hessians, gains, pivots, _, scratch = problem
@@ -77,10 +79,13 @@ def factorise(
                     entry = jacobian[members[i], j]
                     for other in range(j, size if entry != 0 else 0):
                         q[other, j] += entry * product[other, i]
-            # Multiplicative noise on the inputs, of the variance `doubt`, adds to their curvature.
-            for i in range(states, size if doubt else 0):
-                for j in range(states, i + 1):
-                    q[i, j] += doubt * (q[i, j] - hessians[k, members[i], j])
+            # Noise that multiplies the inputs' effect on each state, by its `doubts`, adds to their curvature.
+            for a in range(states if len(doubts) else 0):
+                for i in range(states, size):
+                    effect = doubts[members[a]] * jacobian[members[a], i]
+                    for b in range(states if effect != 0 else 0):
+                        for j in range(states, i + 1):
+                            q[i, j] += effect * to_go[a, b] * doubts[members[b]] * jacobian[members[b], j]
 
             last = stepper.blocks[block, FREE] if k == steps[0] else states
             for pivot in range(size - 1, last - 1, -1):

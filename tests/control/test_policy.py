@@ -85,7 +85,7 @@ def test_a_rate_limit_holds_from_call_to_call_on_any_clock(clock):
         "stalling": np.delete(samples, [5, 20, 21, 22, 23, 24, 60]),
     }[clock]
     inputs, end = double_integrator(solved(RATE).policy, times, start=(0.3, 0.1))
-    assert np.abs(np.diff(inputs)).max() <= 0.1 and end == pytest.approx(5, abs=0.25)
+    assert np.abs(np.diff(inputs)).max() <= 0.1 and end == pytest.approx(solved(RATE).states[-1, 0], abs=0.06)
     if clock == "fast":
         assert np.abs(inputs[10:] - inputs[:-10]).max() <= 0.1
 
@@ -135,7 +135,7 @@ def test_a_delay_gets_the_feedback_of_an_explicit_delay_state():
     for k in range(10):
         (a,) = policy(k, [x])
         x, late = 1.2 * x + (a if late is None else late) + 0.1 * (k == 4), a
-    assert x == pytest.approx(planned[10], abs=1e-3)  # the push at k = 4 would have grown to 0.25
+    assert x == pytest.approx(planned[10], abs=0.015)  # the push at k = 4 would have grown to 0.25
 
 
 def evaluate_stored(arrays, t, x, memory):

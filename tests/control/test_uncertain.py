@@ -51,3 +51,12 @@ def test_a_draw_reaches_the_start_the_dynamics_and_the_params_defined_from_it():
     assert mission.simulate(solution, 10, params={"a": 2.5}).tasks["low"] == pytest.approx(-1)
     with pytest.raises(stlc.StlcError, match="`end` fixes"):
         mission.simulate(solution, ranges={"end": (1, 2)})
+
+
+@pytest.mark.parametrize("growth", [1.2, 2, 5])
+def test_soft_gains_still_hold_an_unstable_plant(growth):
+    text = f"horizon 12 step 1 state x = 0 input u dynamics {{ next x = {growth} * x + u }} "
+    policy, x = stlc.parse(text + "task always abs(x) <= 1 minimize integral(u^2)").solve().policy, 0.1
+    for k in range(8):
+        x = growth * x + policy(k, [x])[0]
+    assert abs(x) < 0.002

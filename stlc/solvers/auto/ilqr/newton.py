@@ -184,7 +184,7 @@ class Newton:
 
         Conjugate gradients end after `most` iterations, or once the residual's square has fallen by `tolerance`.
         """
-        if not lqr.factorise(self._stepper, self.model, damping, self.blocks, steps, 0.0):
+        if not lqr.factorise(self._stepper, self.model, damping, self.blocks, steps, lqr.NO_DOUBTS):
             return self.into.gradients, np.nan
         step, decrease = self._solve(self.into.gradients, steps)
         if not self._coupled or not decrease > 0:

@@ -97,7 +97,7 @@ class Guides:
         lqr.add_to_diagonal(stepper, problem, weights)
         # Levels and totals have no weight, so they take no part. Step 0 would choose the levels.
         blocks = np.arange(len(stepper.blocks))
-        lqr.factorise(stepper, problem, (weights == 0) * 1.0, blocks, (0, steps), 0.0)
+        lqr.factorise(stepper, problem, (weights == 0) * 1.0, blocks, (0, steps), lqr.NO_DOUBTS)
         return np.nan_to_num(
             lqr.state_gains(stepper, problem.gains[:1])[0, model.input_columns, : model.state_count]
         )
