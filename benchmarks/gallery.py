@@ -23,9 +23,9 @@ IMAGES = ROOT / "docs" / "images"
 FOLDERS = {"bench": "Benchmarks", "fields": "Other fields"}
 INTRODUCTION = """# Gallery
 
-Each picture is part of the [report](formats.md#reports-and-plots) on a plan that `stlc solve` found with no settings. A ring
-marks the start. Regions to keep out of are grey, goals green or in their agent's colour, and conditional
-regions amber. `python benchmarks/gallery.py` redraws this page.
+Each picture is part of the [report](formats.md#reports-and-plots) on a plan that `stlc solve` found with no
+settings. A ring marks the start. Regions to keep out of are grey, goals green or in their agent's colour, and
+conditional regions amber. `python benchmarks/gallery.py` redraws this page.
 """
 
 

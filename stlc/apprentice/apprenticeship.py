@@ -14,8 +14,8 @@ from stlc.apprentice.dynamics import Dynamics
 from stlc.apprentice.loop import Cycle, Learning, World
 from stlc.apprentice.reward import Reward
 from stlc.control.closed_loop import followed
-from stlc.control.disturbances import Ranges
 from stlc.control.simulation import tally
+from stlc.control.uncertainty import Ranges
 from stlc.errors import StlcError, missing_extra
 from stlc.ir.problem import Problem
 from stlc.planning.instance import Instance

@@ -75,7 +75,8 @@ class Draws:
 
     def params(self, seed: int, runs: int) -> dict[str, np.ndarray]:
         """Each param that is drawn, with its runs first."""
-        problem, found = self.problem, {}
+        problem = self.problem
+        found: dict[str, np.ndarray] = {}
         drawn = (
             dict(zip(self.slots, self.offsets(seed, 0, runs)[:, len(problem.x) :].T)) if self.slots else {}
         )
@@ -119,7 +120,7 @@ def start_offsets(problem: Problem, ranges: Ranges) -> np.ndarray:
 def ends_of(variable: Variable, given: Any) -> np.ndarray:
     """A range as two flat rows."""
     name, shape = variable.name, variable.shape
-    if not np.iterable(given) or len(given) != 2:
+    if not np.iterable(given) or len(tuple(given)) != 2:
         raise StlcError(f"the range of `{name}` must be a pair: its lowest and its highest value")
     if any(np.shape(end) not in ((), shape) for end in given):
         raise StlcError(f"each end of the range of `{name}` must have its shape, {shape}")

@@ -79,7 +79,7 @@ def factorise(
                     entry = jacobian[members[i], j]
                     for other in range(j, size if entry != 0 else 0):
                         q[other, j] += entry * product[other, i]
-            # Noise that multiplies the inputs' effect on each state, by its `doubts`, adds to their curvature.
+            # Noise that multiplies the inputs' effect on each state, by its `doubts`, adds curvature.
             for a in range(states if len(doubts) else 0):
                 for i in range(states, size):
                     effect = doubts[members[a]] * jacobian[members[a], i]

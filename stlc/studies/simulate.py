@@ -23,7 +23,7 @@ class Transfer:
 
 
 def transfer(solution: Solution, mission: Template, params: Mapping[str, Any], ranges: Ranges) -> Transfer:
-    """`params` come on top of the solution's, and are then certain. Raises if the mission does not fit the policy."""
+    """`params` come on top of the solution's, and are then certain. Raises if the policy does not fit."""
     if not isinstance(solution, Solution):
         raise StlcError("`simulate` takes a `Solution`: open a saved one with `stlc.load_solution`")
     is_own = solution.source.sha256 == mission.problem.source.sha256

@@ -25,7 +25,8 @@ dynamics { x' = v  v' = a } task always[9, 10] abs(x - 5) <= 0.2 minimize integr
 DELAY = """horizon 6 step 0.05 state x = 0 state v = 0 input a
 limit abs(a) <= 3 dynamics {{ x' = v  v' = {} }}
 task always[5, 6] abs(x - 2) <= 0.1 margin 0.05 minimize integral(a^2)"""
-SUPPLY = """horizon 10 step 0.1 signal avail hold state x = 0 input u limit 0 <= u <= avail dynamics { x' = u }
+SUPPLY = """horizon 10 step 0.1 signal avail hold state x = 0 input u limit 0 <= u <= avail
+dynamics { x' = u }
 task always[9.5, 10] x >= 3 margin 0.1 minimize integral(u^2)"""
 DIP = {"t": [0, 2.03, 2.06], "avail": [1, 0.1, 1]}
 

@@ -21,7 +21,7 @@ COMMENT_SAFE = set("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ01234567
 
 
 def to_c(policy: Policy, remarks: Iterable[str] = ()) -> dict[str, str]:
-    """The text of each of `FILES`. `remarks` are lines for the header's first comment, and may be any text."""
+    """The text of each of `FILES`. `remarks` are lines of any text, for the header's first comment."""
     graph = policy.graph
     header = _template("policy.h").substitute(
         remarks="".join(f" * {_as_comment(line)}\n" for line in remarks),
