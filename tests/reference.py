@@ -7,6 +7,7 @@ import numpy as np
 from stlc.ir import formula as f
 from stlc.ir.expr import TIME
 from stlc.ir.operators import OPERATORS
+from stlc.ir.words import WORDS
 
 INF = math.inf
 
@@ -58,7 +59,28 @@ class Trace:
                 return self.signal(expr.data)
             case "time_to":
                 return self.times[np.argmax(np.minimum(self.signal(expr.data, "planned"), self.margin))]
+            case op if op in WORDS:
+                return [self._word(op, args[0], expr.data.width, i) for i in range(len(self.times))]
         return OPERATORS[expr.op].value(*args)
+
+    def _word(self, op, values, width, i):
+        t = self.times
+        opens = max(t[i] - width, t[0])
+        match op:
+            case "rate":
+                change = values[i] - values[max(i - 1, 0)]
+                return change / (t[i] - t[i - 1]) if i and change else change
+            case "initial":
+                return values[0]
+            case "delay":
+                return values[max([0, *(j for j in range(i + 1) if t[j] <= t[i] - width + 1e-9)])]
+            case "count":
+                return sum(values[j] for j in range(i + 1) if t[j] >= opens - 1e-9)
+        lengths = [(j, t[j + 1] - max(t[j], opens)) for j in range(i)]
+        area = sum(values[j] * length for j, length in lengths if length > 1e-9)
+        if op == "mean":
+            return area / (t[i] - opens) if t[i] - opens > 1e-9 else values[i]
+        return area
 
     def window(self, i, window):
         """The samples that it holds, and whether part of it is unknown."""

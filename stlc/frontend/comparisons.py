@@ -1,15 +1,16 @@
 """Comparisons of numbers, arrays, texts and truths, and the types that they give to signals."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from stlc.frontend import diagnostics
-from stlc.frontend.values import Array, Context, Value, join, signal_of, type_of
+from stlc.frontend.values import Array, Context, Value, boxed, join, signal_of, type_of
 from stlc.ir.expr import Expr, const
-from stlc.ir.formula import FALSE, TRUE, And, Compare, Exact, Formula, Not
+from stlc.ir.formula import FALSE, TRUE, And, Compare, Exact, Formula, Not, Or
 from stlc.ir.problem import Signal
 
 
@@ -39,6 +40,22 @@ def link(left: Value, relation: Any, right: Value) -> Formula:
         element = [f"element {', '.join(map(str, index))}"] if index else []
         compare = Compare(a, relation, b, context.label(text, *element), both.span)
         parts.append(Exact(compare) if exact else compare)
+    return join(And, parts)
+
+
+def membership(value: Value, options: Sequence[Value]) -> Formula:
+    """`x in {a, b}` is `x == a or x == b`. Each element of an array is tested on its own."""
+    if not value.shape or any(option.shape for option in options):
+        return join(Or, (link(value, "==", option) for option in options))
+    value.spend(value.array.size * len(options))
+    parts = []
+    outer = value.context.notes
+    for index, element in np.ndenumerate(value.array):
+        value.context.notes = [*outer, f"element {', '.join(map(str, index))}"]
+        try:
+            parts.append(membership(replace(value, array=boxed(element)), options))
+        finally:
+            value.context.notes = outer
     return join(And, parts)
 
 

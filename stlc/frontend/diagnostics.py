@@ -242,7 +242,9 @@ def temporal_not_allowed(span: Span, where: str) -> Mistake:
 
 def whole_plan_not_allowed(span: Span, where: str) -> Mistake:
     message = f"{where} cannot hold `integral`, `final` or `time_to`"
-    return Mistake("misplaced", span, message, "they stand in `minimize` and `limit`, outside each other")
+    return Mistake(
+        "misplaced", span, message, "they stand in `minimize`, `limit` and `task`, outside each other"
+    )
 
 
 def varies_over_plan(span: Span, what: str) -> Mistake:

@@ -7,13 +7,13 @@ from functools import cache, partial
 from typing import Any
 
 from stlc.errors import Span
-from stlc.frontend import diagnostics
-from stlc.frontend.comparisons import link
+from stlc.frontend import diagnostics, requirement_words  # noqa: F401  (it adds to FUNCTIONS)
+from stlc.frontend.comparisons import link, membership
 from stlc.frontend.diagnostics import AlreadyReported, Mistake
 from stlc.frontend.functions import FUNCTIONS, matrix_product, pointwise, range_of
 from stlc.frontend.names import Names
 from stlc.frontend.resource_limits import MAX_NESTING, MAX_NODES
-from stlc.frontend.syntax import Node, string_value, ungrouped
+from stlc.frontend.syntax import Node, number_value, string_value, ungrouped
 from stlc.frontend.traits import Trait
 from stlc.frontend.values import Array, Context, Value, boxed, join, stack
 from stlc.ir.expr import TIME, const
@@ -37,7 +37,7 @@ class Evaluator:
         self.bound: dict[Node, Bound] = {}  # by declaration: with no recursion, one binding each is enough
         self.windows: dict[Span, float] = {}  # the narrowest width that each window has had
         self.operands: dict[Node, Formula] = {}
-        self._number = cache(lambda text: boxed(const(float(text))))
+        self._number = cache(lambda text: boxed(const(number_value(text))))
         self._repeated = 0  # nodes counted for uses of names, which took no work
         self._depth = 0
 
@@ -97,6 +97,10 @@ class Evaluator:
             case "comparison":
                 sides = [self.value(part) for part in parts]
                 return join(And, map(link, sides, node.words, sides[1:]))
+            case "membership":
+                options = [self.value(part) for part in parts[1].parts]
+                inside = membership(self.value(parts[0]), options)
+                return Not(inside) if node.word == "not" else inside
         return self.context.shallow(self._logic(node), node.span)
 
     def _logic(self, node: Node) -> Formula:
@@ -112,6 +116,9 @@ class Evaluator:
                 trigger = node.parts[0]
                 text = self.context.label(self.context.quote(ungrouped(trigger)))
                 return Implies(operands[0], operands[1], text, trigger.span)
+            case "equivalence":
+                left, right = operands
+                return And((Or((Not(left), right)), Or((left, Not(right)))))
             case "until":
                 return Until(self._window(node), operands[0], operands[1], node.span)
         kind = Always if node.word in ("always", "historically") else Eventually

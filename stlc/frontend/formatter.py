@@ -18,7 +18,7 @@ from stlc.frontend.syntax import Node, descendants, span_of
 WIDTH = 110
 INDENT = 2
 _BLOCKS = ("dynamics", "plant", "funnel", "solver")
-_LOGIC = ("implication", "disjunction", "conjunction", "until")
+_LOGIC = ("equivalence", "implication", "disjunction", "conjunction", "until")
 _ARITHMETIC = ("comparison", "sum", "product")
 _BRACKETED = ("group", "array", "comprehension", "call", "choices")
 Item = Node | Token

@@ -11,10 +11,10 @@ import numpy as np
 
 from stlc.frontend import diagnostics, linear_algebra, lookups
 from stlc.frontend.traits import Trait
-from stlc.frontend.values import Array, Value, boxed, join, shape_of, signal_of
+from stlc.frontend.values import Array, Value, boxed, join, shape_of
 from stlc.ir import geometry, semantics
-from stlc.ir.expr import ONE, ZERO, Expr, apply, const, dot, node
-from stlc.ir.formula import FALSE, And, Compare, Exact, Formula, Not, Or, Previous
+from stlc.ir.expr import ONE, ZERO, Expr, apply, const, dot
+from stlc.ir.formula import And, Compare, Exact, Formula, Not, Or
 from stlc.ir.operators import OPERATORS
 
 Terms = Value | list[Value]  # the elements of one array, or the turns of `e for i in …`
@@ -258,63 +258,3 @@ def _if(call: Value, condition: Value, a: Value, b: Value) -> Any:
 def _exact(call: Value, formula: Value) -> Formula:
     """+inf where the formula is true and -inf where it is false. For guards."""
     return Exact(formula.formula())
-
-
-@builtin
-def _rise(call: Value, formula: Value) -> Formula:
-    """Holds where the formula holds, and did not one sample earlier."""
-    body = formula.formula()
-    return And((body, Previous(Not(body))))
-
-
-@builtin
-def _fall(call: Value, formula: Value) -> Formula:
-    """Holds where the formula does not hold, and did one sample earlier."""
-    body = formula.formula()
-    return And((Not(body), Previous(body)))
-
-
-@builtin
-def _prev(call: Value, e: Value) -> Any:
-    """e one sample earlier, and e itself at the first sample."""
-    if e.has_formula:
-        body = e.formula()
-        return Or((Previous(body), And((Previous(FALSE, initially=True), body))))
-    if None in map(signal_of, e.array.flat):  # signals may hold text
-        e.numbers()
-    e.forbid(Trait.WHOLE_PLAN, "`prev`")
-    return call.each(lambda x: semantics.prev(x) if call.context.traits.of([x]) else x, e.array)
-
-
-@builtin(over_samples=True)
-def _rho(call: Value, formula: Value) -> Expr:
-    """The formula's robustness, as a number."""
-    body, traits = formula.formula(), formula.traits
-    if Trait.TEMPORAL in traits or (call.context.in_cost and traits & Trait.VARYING):
-        formula.forbid(Trait.WHOLE_PLAN, "`rho`")
-        return node("rho", data=body)
-    return semantics.rho(body)
-
-
-@builtin(over_samples=True)
-def _integral(call: Value, e: Value) -> Array:
-    """The step times the sum of e over every sample but the last."""
-    terms = e.numbers()
-    e.forbid(Trait.WHOLE_PLAN, "`integral`")
-    return call.each(semantics.integral, terms)
-
-
-@builtin(over_samples=True)
-def _final(call: Value, e: Value) -> Array:
-    """e at the last sample."""
-    terms = e.numbers()
-    e.forbid(Trait.WHOLE_PLAN, "`final`")
-    return call.each(semantics.final, terms)
-
-
-@builtin(over_samples=True)
-def _time_to(call: Value, formula: Value) -> Expr:
-    """The first time at which the formula's robustness reaches the margin."""
-    body = formula.formula()
-    formula.forbid(Trait.WHOLE_PLAN, "`time_to`")
-    return semantics.time_to(body)

@@ -11,7 +11,16 @@ from stlc.frontend.diagnostics import Mistake
 from stlc.frontend.functions import FUNCTIONS
 from stlc.frontend.resource_limits import MAX_NODES
 from stlc.frontend.settings import CHOICES
-from stlc.frontend.syntax import DECLARATIONS, ONE_OFF, STATEMENTS, TEMPORAL, Node, descendants, tokens_of
+from stlc.frontend.syntax import (
+    DECLARATIONS,
+    ONE_OFF,
+    STATEMENTS,
+    TEMPORAL,
+    Node,
+    descendants,
+    task_name,
+    tokens_of,
+)
 from stlc.frontend.syntax_hints import FOREIGN_WORDS
 
 _MAX_SUGGESTIONS = 50  # each one reads every name in the file
@@ -122,8 +131,13 @@ class Names:
 
     def _task(self, statement: Node) -> None:
         named = len(statement.parts) == 2
-        name = statement.parts[0].word if named else f"task{len(self.tasks) + 1}"
-        if self._once(f"the task `{name}`", statement.parts[0] if named else statement):
+        name = task_name(statement.parts[0]) if named else f"task{len(self.tasks) + 1}"
+        if name == "t" or not (
+            name.strip() and name.isprintable()
+        ):  # `t` is the time's column beside the tasks'
+            wanted = "visible text on one line, other than `t`"
+            self._report(diagnostics.bad_value(statement.parts[0].span, "a task's name", wanted))
+        elif self._once(f"the task `{name}`", statement.parts[0] if named else statement):
             self.tasks[name] = statement
 
     def _margin(self, statement: Node) -> None:
@@ -131,9 +145,9 @@ class Names:
         name = statement.parts[0]
         if len(statement.parts) == 1:
             self._once("`margin`", statement)
-        elif name.word in self.tasks:
-            self._once(f"the margin of `{name.word}`", name)
-            self.targets[name] = (self.tasks[name.word].parts or [name])[0]
+        elif (task := task_name(name)) in self.tasks:
+            self._once(f"the margin of `{task}`", name)
+            self.targets[name] = (self.tasks[task].parts or [name])[0]
         else:
             self._missing(name, diagnostics.not_of_kind(name, "task", self._suggest(name, self.tasks)))
 

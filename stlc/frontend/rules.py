@@ -50,7 +50,9 @@ class Subject:
         self.unused = [name for name in self.names.statements if name not in used]
 
     def is_temporal(self, formula: Formula) -> bool:
-        return Trait.TEMPORAL in self.evaluator.context.traits.of([formula])
+        """Whether it has a temporal operator, or speaks only of the whole plan."""
+        traits = self.evaluator.context.traits.of([formula])
+        return Trait.TEMPORAL in traits or (Trait.WHOLE_PLAN in traits and not traits & Trait.VARYING)
 
 
 RULES: dict[str, Callable[[Subject], Findings]] = {}
@@ -73,7 +75,7 @@ def no_temporal_operator(mission: Subject) -> Findings:
 def operator_scope(mission: Subject) -> Findings:
     for task in mission.problem.tasks:
         node = ungrouped(mission.names.tasks[task.name].parts[-1])
-        if node.kind not in ("conjunction", "disjunction", "implication"):
+        if node.kind not in ("conjunction", "disjunction", "implication", "equivalence"):
             continue
         for first, second in zip(node.parts, node.parts[1:]):
             if first.kind != "temporal":
@@ -134,8 +136,9 @@ def inexact_guard(mission: Subject) -> Findings:
 @rule
 def last_sample_suffices(mission: Subject) -> Findings:
     problem = mission.problem
-    limits = comparisons(*(limit.formula for limit in problem.limits if limit.whole_plan))
-    if "time_to" in kinds(*filter(None, [problem.cost]), *(limit.value for limit in limits)):
+    if "time_to" in kinds(
+        *filter(None, [problem.cost]), *(each.value for each in comparisons(*problem.formulas))
+    ):
         return
 
     def reaches_end(formula: Formula, kind: type[Always | Eventually]) -> bool:

@@ -20,10 +20,10 @@ from stlc.frontend.files.folder import BadFile, Folder
 from stlc.frontend.files.maps import read_map
 from stlc.frontend.names import Names
 from stlc.frontend.resource_limits import MAX_STEPS
-from stlc.frontend.syntax import Node, quote, span_of, string_value
+from stlc.frontend.syntax import Node, quote, span_of, string_value, task_name
 from stlc.frontend.traits import Trait
 from stlc.frontend.values import Array, Context, boxed, join, shape_of, whole
-from stlc.ir.expr import ZERO, Expr, var
+from stlc.ir.expr import ZERO, Expr, var, walk
 from stlc.ir.formula import Always, And, Compare, Formula, Named, Or, Window, comparisons, conjuncts
 from stlc.ir.problem import Funnel, Limit, Problem, Settings, Signal, Task, Variable
 
@@ -56,6 +56,7 @@ class Lowering:
         self._derived: dict[int, Expr] = {}
         self._ranges: dict[int, tuple[float, float]] = {}
         self._task_names = {statement: name for name, statement in names.tasks.items()}
+        self._delays: list[tuple[float, Span]] = []  # in equations
         self._equation_kind = ""  # "rate" or "update", as the first equation is
 
     def lower(self, statements: Sequence[Node]) -> Problem:
@@ -120,6 +121,8 @@ class Lowering:
 
     def param(self, statement: Node) -> None:
         name, node = statement.parts[:2]
+        if node.kind == "membership":
+            raise diagnostics.bad_value(node.parts[1].span, "a range", "[low, high]")
         if "from" in statement.words:
             with _opening(node) as path:
                 default = read_array(path, self.folder.read(path))
@@ -217,16 +220,14 @@ class Lowering:
 
     def task(self, statement: Node) -> None:
         value = self.value(statement.parts[-1])
-        task = Task(self._task_names[statement], value.formula(), span=statement.span)
-        value.forbid(Trait.WHOLE_PLAN, "a task")
-        self._lists["tasks"].append(task)
+        self._lists["tasks"].append(Task(self._task_names[statement], value.formula(), span=statement.span))
 
     def margin(self, statement: Node) -> None:
         *name, node = statement.parts
         value = self.value(node)
         margin = value.number()
         value.nominal("a margin")
-        self._tables["margin"][name[0].word if name else ""] = margin
+        self._tables["margin"][task_name(name[0]) if name else ""] = margin
 
     def limit(self, statement: Node) -> None:
         node, traits_of = statement.parts[0], self.context.traits.of
@@ -269,6 +270,7 @@ class Lowering:
         value = self.value(node)
         array = value.numbers()
         value.forbid(Trait.TEMPORAL | Trait.WHOLE_PLAN, f"`{block}`")
+        self._delays += [(expr.data.width, node.span) for expr in walk(array.flat) if expr.op == "delay"]
         self._tables[block][name.word] = self._fitted(name, array, node.span)
 
     def noise(self, statement: Node) -> None:
@@ -310,6 +312,9 @@ class Lowering:
         for span, width in self.evaluator.windows.items():
             if width < step and not math.isclose(width, step, rel_tol=1e-6):
                 self.mistakes.append(diagnostics.narrow_window(span, width, step))
+        for delay, span in self._delays if step else []:
+            if delay < math.inf and not math.isclose(delay / step, round(delay / step), rel_tol=1e-9):
+                self.mistakes.append(diagnostics.not_whole(span, "a delay over the step", delay / step))
 
     def _by_state(self, rows: Mapping[str, Array]) -> tuple[Expr, ...]:
         return tuple(x for state in self._lists["states"] for x in rows.get(state.name, [ZERO] * state.size))

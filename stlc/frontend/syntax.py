@@ -16,7 +16,14 @@ STATEMENTS = (*_DECLARING, *ONE_OFF, "limit", "noise", "task", "margin", "funnel
 TEMPORAL = ("always", "eventually", "historically", "once", "until", "since")
 CONSTANTS = ("t", "pi", "inf", "true", "false")
 RESERVED = (*STATEMENTS, *TEMPORAL, *CONSTANTS, "implies", "or", "and", "not", "next", "for", "in")
-SOFT_KEYWORDS = ("step", "using", "from", "hold", "map")  # names too, except where a statement expects them
+SOFT_KEYWORDS = (
+    "step",
+    "using",
+    "from",
+    "hold",
+    "map",
+    "iff",
+)  # names too, except where a statement expects them
 
 
 def spellings(table: dict[str, str]) -> dict[str, str]:
@@ -24,7 +31,7 @@ def spellings(table: dict[str, str]) -> dict[str, str]:
     return {spelling: word for word, others in table.items() for spelling in others.split()}
 
 
-_USUAL = spellings({"implies": "-> →", "or": "| ∨", "and": "& ∧", "not": "! ¬"})
+_USUAL = spellings({"iff": "<-> ↔", "implies": "-> →", "or": "| ∨", "and": "& ∧", "not": "! ¬"})
 _USUAL |= {"≤": "<=", "≥": ">=", "≠": "!="}
 
 
@@ -88,6 +95,24 @@ def ungrouped(node: Node) -> Node:
 
 def string_value(node: Node) -> str:
     return re.sub(r'\\(["\\])', r"\1", node.word[1:-1])
+
+
+def task_name(node: Node) -> str:
+    """It is a name, or any text."""
+    return string_value(node) if node.kind == "string" else node.word
+
+
+def number_value(word: str) -> float:
+    """One with a unit of time is in seconds."""
+    digits = word.rstrip("msinh")
+    match word[len(digits) :]:
+        case "ms":
+            return float(digits) / 1000
+        case "min":
+            return float(digits) * 60
+        case "h":
+            return float(digits) * 3600
+    return float(digits)
 
 
 def quote(node: Node, longest: int = 200) -> str:

@@ -29,7 +29,14 @@ FOREIGN_WORDS = spellings(
     }
 )
 _FOREIGN_SYMBOLS = spellings(
-    {"always": "[]", "eventually": "<>", "implies": "=> ==> ⇒", "and": "&& /\\", "or": "|| \\/"}
+    {
+        "always": "[]",
+        "eventually": "<>",
+        "iff": "<=> ⇔",
+        "implies": "=> ==> ⇒",
+        "and": "&& /\\",
+        "or": "|| \\/",
+    }
     | {"!=": "~=", "<=": "=<", "==": "===", "=": ":=", "^": "**", "-": "− –", "*": "× ·"}
     | {"#": "// /*", '"': "“ ”", "'": "’ ′"}
 )
@@ -139,6 +146,10 @@ def _advice(before: Sequence[Token], rest: Sequence[Token], expected: set[str], 
             return "a state takes its shape from its initial value: `state p = [0, 0]`"
         case "in" if keyword == "state":
             return "give bounds as a limit: `limit -1 <= u <= 1`"
+        case "in" if keyword != "param" and "STAR" in expected:
+            return "write a set as `x in {1, 2}`, and a range as `1 <= x <= 2`"
+        case "iff" | "<->" | "↔" if "STAR" in expected:
+            return "`iff` does not chain: add round brackets"
         case _ if keyword == "param" and last == "in":
             return "write a range as `[low, high]`"
         case _ if keyword == "map" and "FROM" in expected and "NAME" not in expected:
@@ -164,7 +175,7 @@ def _advice(before: Sequence[Token], rest: Sequence[Token], expected: set[str], 
     if last == "]" and "NUMBER" in expected:
         return "a `[` after a temporal operator opens its window; for an array, write `always ([0, 0] <= p)`"
     if last.type == "NUMBER" and found in ("s", "ms", "us", "sec", "min", "h", "m"):
-        return "numbers have no units"
+        return "the only units are `ms`, `s`, `min` and `h`, with no space before them"
     if last.type == "NUMBER" and (found.type == "NAME" or found == "(") and last.end_pos == found.start_pos:
         return "write `*` to multiply"
     return None

@@ -5,6 +5,7 @@ from enum import Flag, auto
 
 from stlc.ir.expr import Expr
 from stlc.ir.formula import Compare, Formula, Named, Previous, Temporal, children
+from stlc.ir.words import WORDS
 
 Term = Expr | Formula
 
@@ -13,7 +14,7 @@ class Trait(Flag):
     NONE = 0
     TIME = auto()  # reads `t` at the current sample
     SAMPLE = auto()  # reads a state, an input or a signal there
-    AT_START = auto()  # a `rho` kept whole, which a cost reads at time 0
+    AT_START = auto()  # `initial`, or a `rho` kept whole, which a cost reads at time 0
     TEMPORAL = auto()
     WHOLE_PLAN = auto()  # `integral`, `final` or `time_to`
     VARYING = TIME | SAMPLE
@@ -23,6 +24,7 @@ class Trait(Flag):
 _TIME, _SAMPLE = Trait.TIME.value, Trait.SAMPLE.value
 _AT_START, _TEMPORAL, _WHOLE_PLAN = Trait.AT_START.value, Trait.TEMPORAL.value, Trait.WHOLE_PLAN.value
 _OF_VARIABLE = {"param": 0, "step": 0, "time": _TIME}
+_LOOKING_BACK = {"prev", "first", *WORDS}
 _RHO_DEPTH = 3  # lowering a formula inside a number takes as much stack as this many operators
 
 
@@ -72,7 +74,9 @@ def _own(term: Term, traits: int, depth: int) -> tuple[int, int]:
                 return _WHOLE_PLAN, depth
             case "rho":
                 return traits & ~(_TIME | _SAMPLE) | _AT_START, depth + _RHO_DEPTH
-            case "prev" | "first":
+            case "initial":
+                return traits & ~(_TIME | _SAMPLE) | _AT_START, depth
+            case op if op in _LOOKING_BACK:
                 return traits | _SAMPLE, depth
         return traits, depth
     if isinstance(term, (Compare, Named)):

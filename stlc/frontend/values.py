@@ -219,8 +219,8 @@ def type_of(element: Any) -> str:
 
 
 def signal_of(element: Any) -> int | None:
-    """The slot of a signal, or of the signal under `prev`; None for anything else."""
-    while isinstance(element, Expr) and element.op == "prev":
+    """The slot of a signal, or of the signal under `prev`, `delay` or `initial`; None for anything else."""
+    while isinstance(element, Expr) and element.op in ("prev", "delay", "initial"):
         element = element.args[0]
     return element.data[1] if isinstance(element, Expr) and element.kind == "signal" else None
 

@@ -10,17 +10,24 @@ import numpy as np
 
 from stlc.codegen.emit import SERIES, Layout
 from stlc.codegen.native import empty
-from stlc.ir.expr import TIME, Expr, evaluate, node, rewrite, substitute, var, variables, walk
+from stlc.ir.expr import ONE, TIME, Expr, evaluate, node, rewrite, substitute, var, variables, walk
 from stlc.ir.operators import OPERATORS
 from stlc.ir.problem import Problem
 from stlc.ir.semantics import MARGIN, STEP
+from stlc.ir.words import WORDS
 from stlc.monitor.rewriting import RECORDED
 from stlc.monitor.semantics import TIE
 from stlc.runtime.grid import Grid
 from stlc.runtime.program import Binding, Program
 from stlc.traces.reading import Trace
 
-ROWS = (*RECORDED, "earlier", "visible", "empty")  # the kinds of variable that change from sample to sample
+ROWS = (
+    *RECORDED,
+    "earlier",
+    "visible",
+    "empty",
+    "rows of",
+)  # the kinds of variable that change from sample to sample
 GAP = var("gap")  # a sample's time to the next
 INDEX = var("index")  # its number
 LIFTED = 64  # a formula with more numbers keeps them in its code, which compiles faster
@@ -92,6 +99,10 @@ class Evaluation:
         self._binding = binding  # owns the rows
         self._scalars: Mapping[Expr, float] = evaluator.values
         self._generic = evaluator.generic
+
+    def stored(self, scan: Expr, sample: int) -> float | None:
+        """None if the formula was simplified so that it does not read this scan."""
+        return float(self.values([scan], sample, sample + 1)[0, 0]) if scan in self._generic else None
 
     def values(self, exprs: Sequence[Expr], start: int, stop: int) -> np.ndarray:
         """One row an expression, for samples [start, stop)."""
@@ -167,6 +178,9 @@ def _is_a_quantity(leaf: Expr) -> bool:
 
 def _by_the_clock(expr: Expr) -> Expr | None:
     """`integral` and `time_to` weigh each sample by its own step, so they suit uneven stamps."""
+    if expr.op in WORDS:
+        values, marks = (*expr.args, ONE)[:2]
+        return node(expr.op, (values, TIME, marks), replace(expr.data, text=""))
     if expr.op == "arrival":
         return node("integral", (INDEX.below(expr, GAP, 0),))
     return node("integral", (expr.args[0] * GAP,)) if expr.op == "integral" else None

@@ -26,10 +26,11 @@ from stlc.ir.formula import (
     subformulas,
 )
 from stlc.ir.operators import OPERATORS
+from stlc.ir.words import WORDS
 from stlc.monitor.evaluation import Evaluation
 from stlc.monitor.results import Evidence, union
 from stlc.monitor.rewriting import MASK, View
-from stlc.monitor.semantics import Robustness, Verdict
+from stlc.monitor.semantics import Robustness, Verdict, lowered
 from stlc.monitor.timeline import Timeline
 
 Moment = tuple[Compare, int]
@@ -194,7 +195,7 @@ class Explainer:
             if math.isnan(self.timeline.row(label, back)[at]):
                 return f"`{label}` has no value {'before' if back else 'at'} {now}"
         for expr in walk([compare.left, compare.right]):
-            if expr.op in ("rho", "integral", "final"):
+            if expr.op in ("rho", "time_to", "integral", "final", *WORDS):
                 return f"`{compare.text}` at {now} hangs on a gap or a silence, or is not a number"
         return f"`{compare.text}` is not a number at {now}"
 
@@ -210,29 +211,35 @@ class Explainer:
     def _time(self, sample: int) -> float:
         return float(self.timeline.clock.seconds(slice(sample, sample + 1))[0])
 
-    def _reads(self, compare: Compare) -> list[tuple[str, int]]:
+    def _reads(self, compare: Compare, in_words: bool = False) -> list[tuple[str, int]]:
         """Each signal that it reads, and how many rows back. Not those in a window or an integral."""
-        nearby = walk(
-            [compare.left, compare.right], lambda expr: expr.op not in OPERATORS and expr.op != "prev"
-        )
+        passed = ("prev", *WORDS) if in_words else ("prev",)
+        nearby = walk([compare.left, compare.right], lambda e: e.op not in OPERATORS and e.op not in passed)
         found = [(leaf, 0) for leaf in nearby if leaf in self.labels]
         found += [(leaf.data[1].leaf, leaf.data[1].samples) for leaf in nearby if leaf.kind == "earlier"]
         found.sort(key=lambda read: (read[0].data, read[1]))
         return [(self.labels[leaf], back) for leaf, back in found if leaf in self.labels]
 
     def _values(self, compare: Compare, sample: int) -> dict[str, float | bool | str | None]:
-        log = self.timeline.log
-        found: dict[str, float | bool | str | None] = {}
-        for label, _ in self._reads(compare):
-            value = float(self.timeline.row(label)[sample])
-            kind = log.fields[label].signal.type
-            if math.isnan(value):
-                found[label] = None
-            elif kind == "text":
-                found[label] = log.texts[int(value)]
-            else:
-                found[label] = bool(value) if kind == "boolean" else value
+        """Of its words, such as `mean(x, 2)`, and then of its signals."""
+        found = {}
+        for expr in walk([compare.left, compare.right], lambda e: e.op not in OPERATORS):
+            if expr.op in WORDS and (value := self.run.stored(lowered(expr), sample)) is not None:
+                signal = expr.args[0] if expr.op in ("delay", "initial") else None
+                found[expr.data.text] = self._typed(value, self.labels.get(signal))  # type: ignore[arg-type]
+        for label, _ in self._reads(compare, in_words=True):
+            found[label] = self._typed(float(self.timeline.row(label)[sample]), label)
         return found
+
+    def _typed(self, value: float, label: str | None) -> float | bool | str | None:
+        """As a value of the signal with this label."""
+        log = self.timeline.log
+        kind = log.fields[label].signal.type if label else "number"
+        if math.isnan(value):
+            return None
+        if kind == "text":
+            return log.texts[int(value)]
+        return bool(value) if kind == "boolean" else value
 
     def _below(self, formula: Formula, start: int, stop: int) -> Iterator[tuple[Formula, Range]]:
         """Each subformula, with the samples of it that these samples of the formula depend on."""

@@ -62,6 +62,11 @@ def visible(key: int | None) -> Expr:
     return node("var", data=("visible", key))
 
 
+def rows_of(leaves: Collection[Expr]) -> Expr:
+    """A variable that is 1 at the rows of these variables' topics, or of all the task's if there are none."""
+    return node("var", data=("rows of", frozenset(leaves)))
+
+
 def recorded(formula: Formula) -> set[Expr]:
     """The states, inputs and signals that a formula reads."""
     return {leaf for leaf in _leaves(formula) if leaf.kind in RECORDED}
@@ -75,7 +80,7 @@ def operands(formula: Formula) -> list[Formula]:
 
 
 def with_own_samples(formula: Formula) -> Formula:
-    """`prev` of a signal looks back one row of the signal's own topic, whatever else the task reads."""
+    """`prev`, `rate` and `count` go by the rows of their signals' topics, whatever else the task reads."""
 
     def rule(part: Formula) -> Formula:
         match part:
@@ -180,6 +185,9 @@ def _holds_formula(expr: Expr) -> bool:
 
 
 def _own_sample(expr: Expr) -> Expr | None:
+    if expr.op in ("rate", "count"):
+        own = recorded(Compare(expr.args[0], ">=", ONE))
+        return node(expr.op, (expr.args[0], rows_of(own)), expr.data)
     return _earlier(expr.args[0]) if expr.op == "prev" and _reads_one_sample(expr.args[0]) else None
 
 

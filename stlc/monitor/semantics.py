@@ -8,8 +8,9 @@ import math
 import sys
 
 from stlc.ir import semantics
-from stlc.ir.expr import ONE, ZERO, Expr, node, rewrite
+from stlc.ir.expr import ONE, TIME, ZERO, Expr, node, rewrite
 from stlc.ir.formula import And, Compare, Formula, Or, Temporal, Window, is_temporal
+from stlc.ir.words import word
 
 TIE = sys.float_info.min  # stands for a robustness of zero, with the sign of its truth
 
@@ -23,7 +24,7 @@ class Verdict(semantics.Verdict):
     """Kleene's logic, in which `rho` of a formula that hangs on a gap is unknown too."""
 
     def compare(self, formula: Compare) -> Expr:
-        return super().compare(_without_rho(formula))
+        return super().compare(_without_formulas(formula))
 
 
 class Ordered(semantics.Verdict):
@@ -69,12 +70,31 @@ def _as_number(ordered: Expr) -> Expr:
 
 
 def _difference(formula: Compare) -> Expr:
-    return semantics.expand([_without_rho(formula).value])[0]
+    return semantics.expand([_without_formulas(formula).value])[0]
 
 
-def _without_rho(formula: Compare) -> Compare:
-    def lower(expr: Expr) -> Expr | None:
-        return _as_number(Ordered().lower(expr.data)) if expr.op == "rho" else None
+def lowered(value: Expr) -> Expr:
+    """With `rho` and `time_to` as scans."""
+    return rewrite([value], _lower_formula)[0]
 
-    left, right = rewrite([formula.left, formula.right], lower)
+
+def _without_formulas(formula: Compare) -> Compare:
+    left, right = rewrite([formula.left, formula.right], _lower_formula)
     return Compare(left, formula.relation, right)
+
+
+def _lower_formula(expr: Expr) -> Expr | None:
+    if expr.op == "time_to":
+        return _time_to(expr.data)
+    return _as_number(Ordered().lower(expr.data)) if expr.op == "rho" else None
+
+
+def _time_to(goal: Formula) -> Expr:
+    """Infinite if it is never reached, and NaN if it may have been reached sooner than the log shows."""
+    truth = Verdict().lower(goal)
+    reached = Ordered().lower(goal).below(semantics.MARGIN, math.inf, TIME)
+    surely, perhaps = (
+        word("initial", semantics.scan("lowest", Window(), times))
+        for times in (ZERO.below(truth, reached, math.inf), ZERO.below(truth.apply("abs"), math.inf, TIME))
+    )
+    return perhaps.below(surely, math.nan, surely)

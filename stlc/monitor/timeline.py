@@ -72,10 +72,7 @@ class Timeline:
     @cached_property
     def logged(self) -> np.ndarray:
         """Which samples are rows of the log."""
-        found = np.full(self.grid.size, not self.places)
-        for places in self.places.values():
-            found[places] = True
-        return found
+        return self._rows_of(self.topics)
 
     @property
     def masks(self) -> Mapping[int | None, np.ndarray]:
@@ -105,6 +102,9 @@ class Timeline:
                 rows[leaf] = self.row(labels[leaf])
             elif leaf.kind == "visible":
                 rows[leaf] = np.where(self.masks[leaf.data[1]], math.inf, -math.inf)
+            elif leaf.kind == "rows of":
+                owners = {self.log.owners[labels[each]] for each in leaf.data[1]}
+                rows[leaf] = self._rows_of(owners or self.topics).astype(float)
             elif leaf.kind == "earlier":
                 earlier = leaf.data[1]
                 if earlier.leaf is TIME:
@@ -149,6 +149,12 @@ class Timeline:
             is_row[self.places[topic]] = True
             self._latest[topic] = np.cumsum(is_row) - 1
         return self._latest[topic]
+
+    def _rows_of(self, topics: Iterable[Topic]) -> np.ndarray:
+        found = np.full(self.grid.size, not self.places)
+        for topic in topics if self.places else ():
+            found[self.places[topic]] = True
+        return found
 
     def _gather(self, topic: Topic, label: str, back: int) -> np.ndarray:
         rows = self.latest(topic)

@@ -29,11 +29,13 @@ def task_charts(result: CheckResult, name: str) -> list[c.Chart]:
     charts = []
     drawn: set[str] = set()
     for evidence in part.evidence[:2]:
-        if labels := [label for label in evidence.values if label not in drawn][:LINES]:
+        if labels := [label for label in evidence.values if label in log.fields and label not in drawn][
+            :LINES
+        ]:
             drawn.update(labels)
             chart = _signals(log, labels, view, evidence.as_written)
             charts.append(_marked(chart, part, _silences(log, labels)))
-    silences = _silences(log, part.values)
+    silences = _silences(log, drawn)
     return [*charts, _marked(_robustness(series["t"], series[name], silences, whole), part, silences)]
 
 

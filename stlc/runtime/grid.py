@@ -9,6 +9,7 @@ import numpy as np
 from stlc.codegen.jit import compiled
 from stlc.ir.formula import Window
 from stlc.ir.problem import Problem
+from stlc.ir.words import Word
 from stlc.runtime.scans import find_edges
 
 
@@ -86,6 +87,10 @@ class Grid:
         near, far = self.offsets(window)
         low, high = min(start + near, self.size), min(stop - 1 + far, self.size)
         return (self.size - high, self.size - low) if window.past else (low, high)
+
+    def carried(self, word: Word) -> tuple[int, tuple[float, float]]:
+        """Where a total since the start goes on from, and what it was there. Only a live stream has one."""
+        return 0, (0.0, 0.0)
 
     def table(self, window: Window) -> int:
         """The address of `edges`, or 0 where `offsets` says it all."""

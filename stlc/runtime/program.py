@@ -18,9 +18,12 @@ from stlc.ir.expr import TIME, Expr, walk
 from stlc.ir.formula import Window
 from stlc.ir.operators import OPERATORS
 from stlc.ir.semantics import FIRST
-from stlc.runtime import scans, sliding_by_time
+from stlc.ir.words import TOTALS
+from stlc.runtime import look_back, scans, sliding_by_time
 from stlc.runtime.grid import Grid
 from stlc.runtime.sliding import EIGHT
+
+SCANS = {*scans.KINDS, *look_back.KINDS}
 
 Range = tuple[int, int]
 Rows = Iterable[np.ndarray]
@@ -59,8 +62,8 @@ class Program:
         depth: dict[Expr, int] = {}
         found: dict[int, list[Expr]] = {}
         for expr in order:
-            depth[expr] = max((depth[arg] for arg in expr.args), default=0) + (expr.op in scans.KINDS)
-            if expr.op in scans.KINDS:
+            depth[expr] = max((depth[arg] for arg in expr.args), default=0) + (expr.op in SCANS)
+            if expr.op in SCANS:
                 found.setdefault(depth[expr], []).append(expr)
                 self.stored[expr] = len(self.rows) + len(self.stored)
         readable = {leaf: self.rows[leaf] for leaf in reads} | self.stored
@@ -76,7 +79,7 @@ class Program:
             if writes := pending.get(level):
                 rows = dict(enumerate(writes, len(self.rows) + len(self.stored)))
                 self.stored |= {expr: row for row, expr in rows.items()}
-                used = [e for e in walk(writes, lambda e: e.op not in OPERATORS) if e.op in scans.KINDS]
+                used = [e for e in walk(writes, lambda e: e.op not in OPERATORS) if e.op in SCANS]
                 kernel = build_on(layout, readable, shared_rows, self.scalars, rows)
                 self.steps.append(Layer(kernel, used, writes))
         self.folds = {expr: self._fold(expr) for expr in order if expr.op == "fold"}
@@ -132,6 +135,8 @@ class Binding:
             writes = step.writes if isinstance(step, Layer) else [step]
             ranges = [needs[expr] for expr in writes if expr in needs] or [(0, 0)]
             start, stop = min(low for low, _ in ranges), max(high for _, high in ranges)
+            if writes[0].op in look_back.KINDS:
+                start = 0
             rows = allocate(self.layout, len(writes), stop + room)
             self.feed(rows[:, : max(stop, room)], program.stored[writes[0]])
             self.computed |= dict.fromkeys(writes, (start, stop))
@@ -156,6 +161,10 @@ class Binding:
                 from stlc.runtime.metric_scan import Job
 
                 steps.append(self._by_address(Job(self.layout, step, grid, places, start, stop)))
+            elif step.op in look_back.KINDS:
+                own = allocate(self.layout, 1, 2 * stop if step.op in TOTALS else 0)
+                operands = [places[arg] for arg in step.args]
+                steps.append(self._by_address(look_back.Job(step, grid, [out, *operands], stop, own)))
             elif self.layout is not LANES and step.op in ("lowest", "highest") and not grid.counts(step.data):
                 own = allocate(self.layout, 1, reach[1] - reach[0] + sliding_by_time.SIXTEEN)
                 steps.append(
@@ -229,6 +238,8 @@ def _reach(scan: Expr, grid: Grid, start: int, stop: int) -> Range:
     """The samples that a scan reads."""
     if scan.op == "fold":
         return start, stop
+    if scan.op in look_back.KINDS:
+        return 0, 1 if scan.op == "initial" else stop
     if scan.op == "prev":
         return max(start - grid.stride, 0), stop
     if scan.op == "blend" and len(scan.args) == 2:  # its `until` keeps the left side from now on

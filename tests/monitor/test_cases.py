@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 SPECS = ROOT / "specs" / "monitor"
 CASES = [
     case
-    for name in ("traces.json", "logs.json")
+    for name in ("traces.json", "logs.json", "words.json")
     for case in json.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
 ]
 
