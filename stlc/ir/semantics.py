@@ -22,8 +22,10 @@ from stlc.ir.formula import (
     Or,
     Previous,
     Release,
+    Temporal,
     Until,
     Window,
+    children,
     is_temporal,
     normal_form,
 )
@@ -104,6 +106,10 @@ class Robustness:
         """The value of a formula under a temporal operator."""
         return self.value(formula)
 
+    def operands(self, formula: Temporal) -> list[Expr]:
+        """What its scans read."""
+        return [self.operand(part) for part in children(formula)]
+
     def unseen(self, window: Window) -> Expr | None:
         """Above zero where part of a window counts as `unknown`, or None if it never does."""
         return None if _always_seen(window) else scan("unknown", window)
@@ -133,19 +139,21 @@ class Robustness:
                 return self.exact(body)
             case Previous(body, initially):
                 return ZERO.below(FIRST, self.true if initially else self.false, prev(self.value(body)))
-            case Always(window, body):
-                return self._also(window, scan(self.over_window, window, self.operand(body)), self.unknown)
-            case Eventually(window, body):
-                return self._or_else(window, scan("highest", window, self.operand(body)), self.unknown)
-            case Until(window, left, right):
-                keep, goal = self.operand(left), self.operand(right)
+            case Always(window):
+                return self._also(
+                    window, scan(self.over_window, window, *self.operands(formula)), self.unknown
+                )
+            case Eventually(window):
+                return self._or_else(window, scan("highest", window, *self.operands(formula)), self.unknown)
+            case Until(window):
+                keep, goal = self.operands(formula)
                 found = scan(self.reaching, window, keep, goal)
                 if window.start > 0:
                     found = self.both(found, scan(self.over_window, _lead_in(window), keep))
                 unseen = self.unknown and self.both(self.unknown, scan("lowest", window.from_now, keep))
                 return self._or_else(window, found, unseen)
-            case Release(window, left, right):
-                free, hold = self.operand(left), self.operand(right)
+            case Release(window):
+                free, hold = self.operands(formula)
                 kept = (-scan("until", window, -free, -hold)).at_most(self.true)
                 if window.start > 0:
                     kept = self.either(kept, scan("highest", _lead_in(window), free))

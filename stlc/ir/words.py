@@ -21,6 +21,7 @@ class Word:
 
     width: float = math.inf  # of its window, or its delay
     text: str = ""  # as the user wrote it
+    key: int | None = None  # tells apart the totals that a live stream carries on
 
 
 def word(op: str, operand: Expr, width: float = math.inf, text: str = "") -> Expr:

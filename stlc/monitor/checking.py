@@ -37,6 +37,8 @@ class Requirement:
 
 
 class Monitor:
+    clause: type[Clause] = Clause
+
     def __init__(self, problem: Problem, compile_again: Callable[[], Problem] | None = None) -> None:
         """A monitor pickles as `compile_again`, which gives the problem in another process."""
         if not problem.tasks and not problem.limits:
@@ -44,13 +46,14 @@ class Monitor:
         self.problem = problem
         self._compile_again = compile_again
         known = fields(problem)
-        self._labels = {leaf: field.label for leaf, field in known.items()}
+        self.labels = {leaf: field.label for leaf, field in known.items()}
         self._held = {leaf for leaf, field in known.items() if field.signal.hold}
         self.tasks = {
             task.name: self._requirement(task.name, split(task.formula), Verdict) for task in problem.tasks
         }
         limits = [limit.as_task() for limit in problem.limits]
         self.limits = self._requirement("limits", limits, ToRounding) if limits else None
+        self.requirements = [*self.tasks.values(), *filter(None, [self.limits])]
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._compile_again is None:
@@ -63,10 +66,10 @@ class Monitor:
         source = with_folders_opened(source)
         if isinstance(source, list | tuple) and not merge:
             return [self.check(each, **options) for each in source]
-        log = self._read(source, [*self.tasks.values(), *filter(None, [self.limits])], options)
+        log = self._read(source, self.requirements, options)
         if log.batch is None:
-            return self._check(log)
-        return [self._check(log.member(index)) for index in range(log.batch)]
+            return self.judge(log)
+        return [self.judge(log.member(index)) for index in range(log.batch)]
 
     @sharing_memory()
     def robustness(
@@ -84,7 +87,7 @@ class Monitor:
         tasks = list(self.tasks.values())
         log = self._read(source, tasks, options)
         if metric == "traditional":
-            timelines = self._timelines(log, tasks)
+            timelines = self.timelines(log, tasks)
             values = [clause.first(timeline) for task, timeline in timelines for clause in task.clauses]
         else:
             values = [self._blended(log, Metric(metric, sharpness))]
@@ -101,7 +104,7 @@ class Monitor:
         named = {"limits": self.limits or Requirement("limits", (), ())} | self.tasks
         wanted = [named[name] for name in names or self.tasks]
         series = {}
-        for requirement, timeline in self._timelines(log, wanted):
+        for requirement, timeline in self.timelines(log, wanted):
             times = timeline.times[timeline.logged]
             values = [clause.signal(timeline, inner) for clause in requirement.clauses]
             series[requirement.name] = times, reduce(np.fmin, values, np.full(len(times), np.nan)) + 0.0
@@ -116,23 +119,22 @@ class Monitor:
 
     def _requirement(self, name: str, parts: Sequence[Formula], verdict: type[Verdict]) -> Requirement:
         parts = list(map(with_own_samples, parts))
-        clauses = [Clause(self.problem, part, verdict(), self._labels, self._held) for part in parts]
+        clauses = [self.clause(self.problem, part, verdict(), self.labels, self._held) for part in parts]
         leaves = set[Expr]().union(*map(recorded, parts))
         return Requirement(name, clauses, sorted(leaves, key=lambda leaf: leaf.data))
 
     def _read(self, source: Any, requirements: Sequence[Requirement], options: Any) -> Log:
         needed = [leaf for requirement in requirements for leaf in requirement.leaves]
         every_topic = not needed or not all(requirement.leaves for requirement in requirements)
-        log = read_log(self.problem, source, needed, every_topic, **options)
-        notes = [note for requirement in requirements for note in _check_windows(log, requirement)]
-        return replace(log, notes=[*log.notes, notes[0]]) if notes else log
+        return with_windows_checked(
+            read_log(self.problem, source, needed, every_topic, **options), requirements
+        )
 
-    def _check(self, log: Log) -> CheckResult:
-        requirements = [*self.tasks.values(), *filter(None, [self.limits])]
+    def judge(self, log: Log) -> CheckResult:
         results: dict[Requirement, TaskResult] = {}
-        for requirement, timeline in self._timelines(log, requirements):
+        for requirement, timeline in self.timelines(log, self.requirements):
             parts = [clause.check(timeline) for clause in requirement.clauses]
-            results[requirement] = parts[0] if len(parts) == 1 else conjunction(parts, timeline.times)
+            results[requirement] = parts[0] if len(parts) == 1 else conjunction(parts)
         tasks = {name: results[task] for name, task in self.tasks.items()}
         limits = results[self.limits] if self.limits else None
         signals = partial(self.signals, log)
@@ -143,16 +145,16 @@ class Monitor:
         tasks = tuple(replace(task, formula=with_own_samples(task.formula)) for task in self.problem.tasks)
         evaluator = Evaluator(self.problem, [of_tasks(replace(self.problem, tasks=tasks), metric)])
         leaves = [leaf for task in self.tasks.values() for leaf in task.leaves]
-        ((_, timeline),) = self._timelines(log, [Requirement("tasks", (), leaves)])
-        return evaluator.first(timeline.trace(evaluator.reads, self._labels))
+        ((_, timeline),) = self.timelines(log, [Requirement("tasks", (), leaves)])
+        return evaluator.first(timeline.trace(evaluator.reads, self.labels))
 
-    def _timelines(
+    def timelines(
         self, log: Log, requirements: Sequence[Requirement]
     ) -> Iterator[tuple[Requirement, Timeline]]:
         """Each with the samples of the topics that it reads. One timeline is in memory at a time."""
         groups: dict[Any, list[Requirement]] = {}
         for requirement in requirements:
-            owners = {leaf: log.owners[self._labels[leaf]] for leaf in requirement.leaves}
+            owners = {leaf: log.owners[self.labels[leaf]] for leaf in requirement.leaves}
             read = set(owners.values())
             sampled = {topic for leaf, topic in owners.items() if leaf not in self._held}
             topics = tuple(topic for topic in log.topics if topic in read or not read)
@@ -177,6 +179,11 @@ def only_tasks(problem: Problem, names: Sequence[str]) -> Problem:
 
 def _unpickle(compile_again: Callable[[], Problem]) -> Monitor:
     return Monitor(compile_again(), compile_again)
+
+
+def with_windows_checked(log: Log, requirements: Sequence[Requirement]) -> Log:
+    notes = [note for requirement in requirements for note in _check_windows(log, requirement)]
+    return replace(log, notes=[*log.notes, notes[0]]) if notes else log
 
 
 def _check_windows(log: Log, requirement: Requirement) -> Iterator[str]:

@@ -13,11 +13,13 @@ from stlc.ir.formula import (
     Compare,
     Eventually,
     Formula,
+    Implies,
     Window,
     comparisons,
     conjuncts,
     is_temporal,
     normal_form,
+    subformulas,
 )
 from stlc.ir.limits import tolerant
 from stlc.ir.problem import Problem
@@ -33,6 +35,8 @@ GROUP = 16  # comparisons to a clause: a long `and` then compiles one small kern
 
 class ToRounding(Verdict):
     """The verdict of a limit."""
+
+    meaning = "limit"
 
     def compare(self, formula: Compare) -> Expr:
         return Verdict().lower(tolerant(formula))
@@ -103,18 +107,27 @@ class Clause:
         return run.outputs[0][:size][timeline.logged]
 
     def check(self, timeline: Timeline) -> TaskResult:
-        timeline = self._own(timeline)
-        run = self.judged.run(timeline.trace(self.judged.reads, self.labels))
-        robustness, truth = (float(row[0]) + 0.0 for row in run.outputs)
-        why = Explainer(run, self.robustness, self.verdict, timeline, self.labels)
+        why = self.explainer(self.judged, timeline, self.verdict)
+        robustness, truth = (float(row[0]) + 0.0 for row in why.run.outputs)
+        fired = why.triggers(self.formula, {(self.formula, True, 0): (0, 1)})
         return TaskResult(
             verdict=VERDICTS[int(np.sign(truth)) + 1],
             robustness=robustness,
             evidence=why.evidence(self.normal),
-            stretches=why.stretches(self.normal) if truth < 0 else np.empty((0, 2)),
+            spans=why.stretches(self.normal) if truth < 0 else np.empty((0, 3)),
             unknown=why.unknown(self.normal, 0) if truth == 0 else None,
-            never_fired=why.idle_triggers(self.formula),
+            never_fired=list(dict.fromkeys(each.text for each in self._triggers if fired.get(each) is False)),
         )
+
+    def explainer(self, evaluator: Evaluator, timeline: Timeline, verdict: Verdict) -> Explainer:
+        """Of a run at time 0."""
+        timeline = self._own(timeline)
+        run = evaluator.run(timeline.trace(evaluator.reads, self.labels))
+        return Explainer(run, self.robustness, verdict, timeline, self.labels)
+
+    @cached_property
+    def _triggers(self) -> list[Implies]:
+        return [part for part in reversed(subformulas(self.formula)) if isinstance(part, Implies)]
 
     def _own(self, timeline: Timeline, everywhere: bool = False) -> Timeline:
         return timeline.with_starts(self.formula, everywhere) if self.has_starts else timeline

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -40,16 +41,18 @@ class Evaluator:
 
     def __init__(self, problem: Problem, outputs: Sequence[Expr]) -> None:
         nodes = walk(outputs)
-        timed = rewrite(nodes, _by_the_clock)
+        timed = rewrite(nodes, by_the_clock)
         leaves = [expr for expr in walk(timed) if expr.op in ("var", "const")]
         self.values = problem.bindings | {STEP: 1.0, MARGIN: problem.margin}
         self.reads = [leaf for leaf in leaves if leaf.kind in ROWS or leaf in (TIME, GAP, INDEX)]
 
+        self.given = [leaf for leaf in leaves if leaf.kind == "given"]
         scalars = [leaf for leaf in leaves if leaf in self.values]
         numbers = list(filter(_is_a_quantity, leaves))
         if len(numbers) <= LIFTED:
             scalars += numbers
         self.scalars = [self.values.get(leaf, leaf.data) for leaf in scalars]
+        scalars += self.given
 
         places = [*variables("row", len(self.reads)), *variables("scalar", len(scalars))]
         self.generic = dict(zip(nodes, substitute(timed, dict(zip([*self.reads, *scalars], places)))))
@@ -67,12 +70,12 @@ class Evaluator:
         binding = self._bind(trace, length)
         binding.feed(self._rows(trace, binding.grid))
         binding.run()
-        return Evaluation(self, binding)
+        return Evaluation(self, binding, {leaf: trace.rows[leaf] for leaf in self.given})
 
     def _bind(self, trace: Trace, length: int) -> Binding:
         # A grid remembers its windows' edges, which would add up over many tasks.
         binding = self.program.bind(replace(trace.grid, _edges={}), (), length, _Scratch().take)
-        binding.scalars[:] = self.scalars
+        binding.scalars[:] = [*self.scalars, *(trace.rows[leaf] for leaf in self.given)]
         return binding
 
     def _rows(self, trace: Trace, grid: Grid) -> list[np.ndarray]:
@@ -85,7 +88,7 @@ class Evaluator:
                 found = np.zeros(grid.size)  # its pages cost nothing until they are written
                 found[grid.empty(leaf.data[1])] = 1
                 return found
-            return trace.times if leaf is TIME else trace.rows[leaf]
+            return trace.rows[leaf] if leaf in trace.rows else trace.times
 
         return list(map(row, self.reads))
 
@@ -93,11 +96,11 @@ class Evaluator:
 class Evaluation:
     """A finished run. It knows every node at the samples that the outputs depend on."""
 
-    def __init__(self, evaluator: Evaluator, binding: Binding) -> None:
+    def __init__(self, evaluator: Evaluator, binding: Binding, given: Mapping[Expr, Any]) -> None:
         self.grid = binding.grid
         self.outputs = binding.outputs
         self._binding = binding  # owns the rows
-        self._scalars: Mapping[Expr, float] = evaluator.values
+        self._scalars = {**evaluator.values, **given}
         self._generic = evaluator.generic
 
     def stored(self, scan: Expr, sample: int) -> float | None:
@@ -176,7 +179,7 @@ def _is_a_quantity(leaf: Expr) -> bool:
     return leaf.op == "const" and 2 * TIE < abs(leaf.data) < np.inf and abs(leaf.data) != 1
 
 
-def _by_the_clock(expr: Expr) -> Expr | None:
+def by_the_clock(expr: Expr) -> Expr | None:
     """`integral` and `time_to` weigh each sample by its own step, so they suit uneven stamps."""
     if expr.op in WORDS:
         values, marks = (*expr.args, ONE)[:2]

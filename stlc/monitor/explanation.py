@@ -1,11 +1,14 @@
 """Why a formula came out as it did: a walk down from its first sample, over the values of one run."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from stlc.ir import semantics
 from stlc.ir.expr import Expr, walk
 from stlc.ir.formula import (
     Always,
@@ -33,33 +36,32 @@ from stlc.monitor.rewriting import MASK, View
 from stlc.monitor.semantics import Robustness, Verdict, lowered
 from stlc.monitor.timeline import Timeline
 
-Moment = tuple[Compare, int]
-Measure = Callable[[Formula], Expr]  # the value by which one part decides over another
+Measure = semantics.Robustness  # by whose values one part decides over another
 Range = tuple[int, int]
+Need = tuple[
+    Formula, bool, int
+]  # a subformula, whether it stands under no `not`, and a region of the samples
 ALTERNATIVES = 3  # the most comparisons shown for one verdict
 
 
 @dataclass(frozen=True)
 class Explainer:
-    """Its formulas are in normal form, except those of `idle_triggers`."""
+    """Its formulas are in normal form, except those of `triggers`. An operand is named by its `side`."""
 
     run: Evaluation
     robustness: Robustness
-    verdict: Verdict
+    verdict: semantics.Verdict  # any whose sign is the truth
     timeline: Timeline
     labels: Mapping[Expr, str]
 
     def evidence(self, formula: Formula) -> list[Evidence]:
         """The comparison that the robustness comes from, and then the other sides of a violated `or`."""
-        return [
-            Evidence(compare.text, self._time(at), self.timeline.stamp(at), self._values(compare, at))
-            for compare, at in self._deciding(formula, 0, self.robustness.value)
-        ]
+        return self.deciding(formula, 0, self.robustness, outermost=True)
 
     def stretches(self, formula: Formula) -> np.ndarray:
-        """The first and last time of each stretch in which a violated formula fails."""
-        found = [self.timeline.clock.seconds(samples) for samples in self._failing(formula)]
-        return found[0] if len(found) == 1 else union(found, self.timeline.times)
+        """Those in which a violated formula fails, as `TaskResult.spans`."""
+        found = self._failing(formula)
+        return found[0] if len(found) == 1 else union(found)
 
     def unknown(self, formula: Formula, at: int) -> str:
         """What the verdict of an inconclusive formula hangs on."""
@@ -67,103 +69,133 @@ class Explainer:
             return self._gap(formula, at)
         if isinstance(formula, Temporal) and self.run.grid.unknown(formula.window)[at]:
             return self._unseen(formula.window, at)
-        for part, (low, high) in self._below(formula, at, at + 1):
-            unknown = np.flatnonzero(self._truths([part], low, high)[0] == 0)
-            if len(unknown):
-                return self.unknown(part, low + int(unknown[0]))
+        for side, samples in self._below(formula, at, at + 1):
+            if reason := self.first_unknown(formula, side, *samples):
+                return reason
         raise AssertionError("an unknown verdict has an unknown part")
 
-    def idle_triggers(self, root: Formula) -> list[str]:
-        """The left sides of `implies` that are true at none of the samples that matter."""
-        needs: dict[tuple[Formula, bool], Range] = {(root, True): (0, 1)}
-        idle = []
-        for formula in reversed(subformulas(root)):
-            for positive in (True, False):
-                wanted = needs.get((formula, positive))
-                if wanted is None:
-                    continue
-                if positive and isinstance(formula, Implies):
-                    quiet = self.run.values([self.verdict.lower(Not(formula.left))], *wanted)
-                    if quiet.min() >= 0:
-                        idle.append(formula.text)
-                for part, (low, high) in self._below(formula, *wanted):
-                    is_trigger = isinstance(formula, Implies) and part is formula.left
-                    key = part, positive != (is_trigger or isinstance(formula, Not))
-                    if low < high:
-                        before = needs.get(key, (low, high))
-                        needs[key] = min(low, before[0]), max(high, before[1])
-        return list(dict.fromkeys(idle))
+    def first_unknown(self, formula: Formula, side: int, start: int, stop: int) -> str | None:
+        part = children(formula)[side]
+        unknown = self._truths([part], start, stop)[0] == 0
+        return self.unknown(part, start + int(unknown.argmax())) if unknown.any() else None
 
-    def _deciding(self, formula: Formula, at: int, measure: Measure) -> list[Moment]:
-        if measure == self.robustness.value and not isinstance(formula, And | Or):
-            measure = self.robustness.operand
+    def triggers(self, root: Formula, needs: Mapping[Need, Range]) -> dict[Formula, bool]:
+        """For each `implies` that the `needs` lead to, whether its left side is true where that matters."""
+        pending: dict[Formula, dict[tuple[bool, int], Range]] = defaultdict(dict)
+        for (formula, *key), samples in needs.items():
+            pending[formula][tuple(key)] = samples  # type: ignore[index]
+        fired: dict[Formula, bool] = {}
+        for formula in reversed(subformulas(root)):
+            for (positive, region), wanted in pending.pop(formula, {}).items():
+                if positive and isinstance(formula, Implies) and not fired.get(formula):
+                    quiet = self.run.values([self.verdict.lower(Not(formula.left))], *wanted)
+                    fired[formula] = bool(quiet.min() < 0)
+                for side, reach in self._below(formula, *wanted):
+                    negates = isinstance(formula, Not) or (isinstance(formula, Implies) and side == 0)
+                    below = pending[children(formula)[side]]
+                    for place, (low, high) in self._regions(formula, region, reach):
+                        if low < high:
+                            before = below.get((positive != negates, place), (low, high))
+                            below[positive != negates, place] = min(low, before[0]), max(high, before[1])
+        return fired
+
+    def deciding(
+        self, formula: Formula, at: int, measure: Measure, outermost: bool = False
+    ) -> list[Evidence]:
         match formula:
             case Compare():
-                return [] if MASK in formula.text else [(formula, at)]
+                return [] if MASK in formula.text else [self._evidence(formula, at)]
             case Exact(body):
-                return self._deciding(body, at, self.verdict.value)
+                return self.deciding(body, at, self._exact)
             case Previous(body):
-                return self._deciding(body, at - 1, measure) if at else []
+                return self.deciding(body, at - 1, measure) if at else []
             case And(parts) if parts:
-                values, truths = self._measured(parts, at, at + 1, measure)
-                return self._deciding(parts[_extreme(values[:, 0], truths[:, 0], lowest=True)], at, measure)
+                values, truths = self._measured(parts, at, measure, outermost)
+                return self.deciding(parts[extreme(values, truths, lowest=True)], at, measure, outermost)
             case Or(parts) if parts:
-                return self._deciding_or(parts, at, measure)
-            case Always(window, body) | Eventually(window, body):
-                low, high = self._reach(window, at)
-                if low < high:
-                    (values,), (truths,) = self._measured([body], low, high, measure)
-                    sample = low + _extreme(values, truths, lowest=isinstance(formula, Always))
-                    return self._deciding(body, sample, measure)
-            case Until() | Release():
-                return self._deciding_until(formula, at, measure)
+                return self._deciding_or(parts, at, measure, outermost)
+            case Always(window) | Eventually(window):
+                return self.deciding_over(formula, 0, *self.reach(window, at), measure)
+            case Until(window) | Release(window):
+                reachable = len(range(*self.reach(window, at)))
+                return self.deciding_until(formula, *self.reach(window.from_now, at), reachable, measure)
         return []
 
-    def _deciding_or(self, parts: Sequence[Formula], at: int, measure: Measure) -> list[Moment]:
+    def deciding_over(
+        self, formula: Temporal, side: int, start: int, stop: int, measure: Measure
+    ) -> list[Evidence]:
+        """Of an `always` or an `eventually` on these samples, or of the left side of an `until`."""
+        if start >= stop:
+            return []
+        way = -1 if formula.window.past and len(children(formula)) == 2 else 1
+        values, truths = (
+            self.operand(formula, side, each, start, stop)[::way] for each in (measure, self.verdict)
+        )
+        sample = range(start, stop)[::way][extreme(values, truths, isinstance(formula, Always | Until))]
+        return self._deciding_under(formula, side, sample, measure)
+
+    def deciding_until(
+        self, formula: Until | Release, start: int, stop: int, reachable: int, measure: Measure
+    ) -> list[Evidence]:
+        """The best of the `reachable` farthest samples, unless the left side is worse on the way there."""
+        if not reachable:
+            return []
+        samples = range(start, stop)[:: -1 if formula.window.past else 1]
+        keep, goal = self.as_until(formula, measure, start, stop)
+        may_keep, may_reach = self.as_until(formula, self.verdict, start, stop)
+        values, truths = (scores(*rows)[-reachable:] for rows in ((keep, goal), (may_keep, may_reach)))
+        best = len(samples) - reachable + extreme(values, truths, lowest=False)
+        if (keep[:best] < goal[best]).any():
+            worst = extreme(keep[:best], may_keep[:best], lowest=True)
+            return self._deciding_under(formula, 0, samples[worst], measure)
+        return self._deciding_under(formula, 1, samples[best], measure)
+
+    def as_until(self, formula: Until | Release, measure: Measure, start: int, stop: int) -> list[np.ndarray]:
+        """Its two operands, from the nearest sample to the farthest. A release is a negated `until`."""
+        rows = [self.operand(formula, side, measure, start, stop) for side in (0, 1)]
+        return [
+            (row if isinstance(formula, Until) else -row)[:: -1 if formula.window.past else 1] for row in rows
+        ]
+
+    def operand(self, formula: Temporal, side: int, measure: Measure, start: int, stop: int) -> np.ndarray:
+        return self.run.values([measure.operands(formula)[side]], start, stop)[0]
+
+    def failing_samples(self, formula: Temporal, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """The first and last sample of each run in which its first operand fails; and a flag for each sample."""
+        failing = self._truths(children(formula)[:1], start, stop)[0] < 0
+        if not isinstance(formula.window, View):
+            return start + _runs(failing), failing
+        seen = np.flatnonzero(self.timeline.masks[formula.window.key][start:stop])
+        return start + seen[_runs(failing[seen])], failing[seen]
+
+    def reach(self, window: Window, at: int) -> Range:
+        return self.run.grid.reach(window, at, at + 1)
+
+    @cached_property
+    def _exact(self) -> Measure:
+        return self.verdict if isinstance(self.verdict, Verdict) else Verdict()
+
+    def _deciding_under(self, formula: Temporal, side: int, sample: int, measure: Measure) -> list[Evidence]:
+        return self.deciding(children(formula)[side], sample, measure)
+
+    def _deciding_or(
+        self, parts: Sequence[Formula], at: int, measure: Measure, outermost: bool
+    ) -> list[Evidence]:
         parts = parts[::-1]  # at a tie, a consequence says more than its trigger
-        values, truths = self._measured(parts, at, at + 1, measure)
-        chosen = parts[_extreme(values[:, 0], truths[:, 0], lowest=False)]
-        found = self._deciding(chosen, at, measure)
+        values, truths = self._measured(parts, at, measure, outermost)
+        chosen = parts[extreme(values, truths, lowest=False)]
+        found = self.deciding(chosen, at, measure, outermost)
         if truths.max() < 0:
             for part in parts:
                 if part is not chosen and len(found) < ALTERNATIVES:
-                    found += self._deciding(part, at, measure)[:1]
+                    found = found + self.deciding(part, at, measure, outermost)[:1]
         return found
 
-    def _deciding_until(self, formula: Until | Release, at: int, measure: Measure) -> list[Moment]:
-        """The best sample to reach, unless the left side is worse on the way there."""
-        window = formula.window
-        reachable = len(range(*self._reach(window, at)))
-        if not reachable:
-            return []
-        low, high = self._reach(window.from_now, at)
-        way = -1 if window.past else 1
-        sign = 1 if isinstance(formula, Until) else -1  # a release is a negated `until`
-        samples = range(low, high)[::way]
-        measured = self._measured([formula.left, formula.right], low, high, measure)
-        values, truths = (sign * rows[:, ::way] for rows in measured)
-
-        def scores(keep: np.ndarray, goal: np.ndarray) -> np.ndarray:
-            kept_so_far = np.fmin.accumulate(np.append(np.inf, keep[:-1]))
-            return np.minimum(goal, kept_so_far)[-reachable:]
-
-        best = len(samples) - reachable + _extreme(scores(*values), scores(*truths), lowest=False)
-        keep, goal = values
-        if (keep[:best] < goal[best]).any():
-            worst = _extreme(keep[:best], truths[0, :best], lowest=True)
-            return self._deciding(formula.left, samples[worst], measure)
-        return self._deciding(formula.right, samples[best], measure)
-
     def _failing(self, formula: Formula) -> list[np.ndarray]:
-        """Arrays of stretches, each as its first and last sample."""
+        """Arrays of stretches."""
         match formula:
-            case Always(window, body):
-                low, high = self._reach(window, 0)
-                failing = self._truths([body], low, high)[0] < 0
-                if not isinstance(window, View):
-                    return [low + _runs(failing)]
-                seen = np.flatnonzero(self.timeline.masks[window.key][low:high])
-                return [low + seen[_runs(failing[seen])]]
+            case Always(window):
+                return [self._failing_body(formula, *self.reach(window, 0))]
             case And() | Or() | Exact():
                 parts = children(formula)
                 failed = [part for part, truth in zip(parts, self._truths(parts, 0, 1)) if truth < 0]
@@ -172,16 +204,27 @@ class Explainer:
                 if failed:
                     return [found for part in dict.fromkeys(failed) for found in self._failing(part)]
             case Eventually(window) | Until(window):
-                low, high = self._reach(window, 0)
                 if isinstance(formula, Until):
-                    _, farthest = self._reach(window.from_now, 0)
-                    broken = np.flatnonzero(self._truths([formula.left], 0, farthest) < 0)
+                    broken = self.first_broken(formula, 0, self.reach(window.from_now, 0)[1])
                     if len(broken):
-                        return [np.array([[broken[0], broken[0]]])]
+                        return [broken]
+                low, high = self.reach(window, 0)
                 if low < high:
-                    return [np.array([[low, high - 1]])]
-        at = next((sample for _, sample in self._deciding(formula, 0, self.robustness.value)), 0)
-        return [np.array([[at, at]])]
+                    return [self.timeline.stretches(np.array([[low, high - 1]]))]
+        for evidence in self.evidence(formula):
+            return [np.array([[evidence.time, evidence.time, evidence.following]])]
+        return [self.timeline.stretches(np.array([[0, 0]]))]
+
+    def _failing_body(self, formula: Always, start: int, stop: int) -> np.ndarray:
+        return self.timeline.stretches(self.failing_samples(formula, start, stop)[0])
+
+    def first_broken(self, formula: Until, start: int, stop: int) -> np.ndarray:
+        """The first sample at which its left side fails, as one stretch or none."""
+        return self.timeline.stretches(self.failing_samples(formula, start, stop)[0][:1, [0, 0]])
+
+    def _evidence(self, compare: Compare, at: int) -> Evidence:
+        time, _, following = self.timeline.stretches(np.array([[at, at]]))[0].tolist()
+        return Evidence(compare.text, time, self.timeline.stamp(at), self._values(compare, at), following)
 
     def _gap(self, compare: Compare, at: int) -> str:
         """Why a comparison is unknown."""
@@ -224,7 +267,11 @@ class Explainer:
         """Of its words, such as `mean(x, 2)`, and then of its signals."""
         found = {}
         for expr in walk([compare.left, compare.right], lambda e: e.op not in OPERATORS):
-            if expr.op in WORDS and (value := self.run.stored(lowered(expr), sample)) is not None:
+            if (
+                expr.op in WORDS
+                and expr.data.text
+                and (value := self.run.stored(lowered(expr), sample)) is not None
+            ):
                 signal = expr.args[0] if expr.op in ("delay", "initial") else None
                 found[expr.data.text] = self._typed(value, self.labels.get(signal))  # type: ignore[arg-type]
         for label, _ in self._reads(compare, in_words=True):
@@ -241,39 +288,40 @@ class Explainer:
             return log.texts[int(value)]
         return bool(value) if kind == "boolean" else value
 
-    def _below(self, formula: Formula, start: int, stop: int) -> Iterator[tuple[Formula, Range]]:
-        """Each subformula, with the samples of it that these samples of the formula depend on."""
+    def _below(self, formula: Formula, start: int, stop: int) -> Iterator[tuple[int, Range]]:
+        """Each operand, with the samples of it that these samples of the formula depend on."""
         match formula:
-            case Always(window, body) | Eventually(window, body):
-                yield body, self.run.grid.reach(window, start, stop)
-            case Until(window, left, right) | Release(window, left, right):
-                yield right, self.run.grid.reach(window, start, stop)
-                yield left, self.run.grid.reach(window.from_now, start, stop)
-            case Previous(body):
-                yield body, (max(start - 1, 0), stop - 1)
+            case Always(window) | Eventually(window):
+                yield 0, self.run.grid.reach(window, start, stop)
+            case Until(window) | Release(window):
+                yield 1, self.run.grid.reach(window, start, stop)
+                yield 0, self.run.grid.reach(window.from_now, start, stop)
+            case Previous():
+                yield 0, (max(start - 1, 0), stop - 1)
             case _:
-                yield from ((part, (start, stop)) for part in children(formula))
+                yield from ((side, (start, stop)) for side in range(len(children(formula))))
 
-    def _reach(self, window: Window, at: int) -> Range:
-        return self.run.grid.reach(window, at, at + 1)
+    def _regions(self, formula: Formula, region: int, samples: Range) -> list[tuple[int, Range]]:
+        """A log is one region. A live stream has its first rows and its latest."""
+        return [(region, samples)]
 
     def _truths(self, formulas: Sequence[Formula], start: int, stop: int) -> np.ndarray:
         return self.run.values([self.verdict.value(each) for each in formulas], start, stop)
 
     def _measured(
-        self, formulas: Sequence[Formula], start: int, stop: int, measure: Measure
+        self, formulas: Sequence[Formula], at: int, measure: Measure, outermost: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Their values and their truths, a row a formula."""
-        return self.run.values(list(map(measure, formulas)), start, stop), self._truths(formulas, start, stop)
+        """Their values and their truths at one sample."""
+        values = list(map(measure.value if outermost else measure.operand, formulas))
+        return self.run.values(values, at, at + 1)[:, 0], self._truths(formulas, at, at + 1)[:, 0]
 
 
-def _runs(flags: np.ndarray) -> np.ndarray:
-    """The first and last index of each run of true flags."""
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
-    return edges.reshape(-1, 2) - (0, 1)
+def scores(keep: np.ndarray, goal: np.ndarray) -> np.ndarray:
+    """Of an `until` that is met at each sample: its goal there, or its left side on the way if that is less."""
+    return np.minimum(goal, np.fmin.accumulate(np.append(np.inf, keep[:-1])))
 
 
-def _extreme(values: np.ndarray, truths: np.ndarray, lowest: bool) -> int:
+def extreme(values: np.ndarray, truths: np.ndarray, lowest: bool) -> int:
     """Where the least or greatest value is, among those that settle the verdict if any do."""
     fold = np.fmin if lowest else np.fmax
     index = int(np.argmax(values == fold.reduce(values)))
@@ -284,3 +332,9 @@ def _extreme(values: np.ndarray, truths: np.ndarray, lowest: bool) -> int:
         return index
     values = values[candidates]
     return int(candidates[np.argmax(values == fold.reduce(values))])
+
+
+def _runs(flags: np.ndarray) -> np.ndarray:
+    """The first and last index of each run of true flags."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return edges.reshape(-1, 2) - (0, 1)

@@ -1,5 +1,6 @@
 """What a check finds. Times are seconds since the log's start."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -21,6 +22,7 @@ class Evidence:
     time: float
     stamp: float | str  # as the log has it
     values: Mapping[str, float | bool | str | None]  # of the signals that it reads
+    following: float = field(default=math.inf, repr=False, compare=False)  # the time of the next sample
 
     @property
     def as_written(self) -> str:
@@ -34,9 +36,14 @@ class TaskResult:
     verdict: Verdict
     robustness: float
     evidence: Sequence[Evidence]  # what decides the robustness, then alternatives that failed too
-    stretches: np.ndarray  # a row for each stretch of violation: the times of its first and last sample
+    # A row for each stretch of violation: the times of its first and last sample, and of the one after it.
+    spans: np.ndarray
     unknown: str | None  # what an inconclusive verdict hangs on
     never_fired: Sequence[str]  # the triggers of implications that held for lack of them
+
+    @property
+    def stretches(self) -> np.ndarray:
+        return self.spans[:, :2]
 
     @property
     def intervals(self) -> list[list[float]]:
@@ -120,22 +127,23 @@ def least(values: Sequence[float]) -> float:
     return float(reduce(np.fmin, values or [np.inf])) + 0.0
 
 
-def conjunction(parts: Sequence[TaskResult], times: np.ndarray) -> TaskResult:
-    """The result of the parts' `and`. `times` are those of their samples."""
+def conjunction(parts: Sequence[TaskResult]) -> TaskResult:
+    """The result of the parts' `and`."""
     worst = min(parts, key=lambda part: VERDICTS.index(part.verdict))
     deciding = min(parts, key=lambda p: (p.verdict != "violated", np.isnan(p.robustness), p.robustness))
     return TaskResult(
         verdict=worst.verdict,
         robustness=least([part.robustness for part in parts]),
         evidence=deciding.evidence,
-        stretches=union([part.stretches for part in parts], times),
+        spans=union([part.spans for part in parts]),
         unknown=worst.unknown,
         never_fired=list(dict.fromkeys(trigger for part in parts for trigger in part.never_fired)),
     )
 
 
-def union(parts: Sequence[np.ndarray], times: np.ndarray) -> np.ndarray:
-    """Of some arrays of stretches, each in order. Those with none of `times` between them are joined."""
-    starts, ends = np.sort(np.concatenate(parts), axis=0).T
-    breaks = np.flatnonzero(times.searchsorted(ends[:-1], "right") < times.searchsorted(starts[1:]))
-    return np.stack([np.append(starts[:1], starts[breaks + 1]), np.append(ends[breaks], ends[-1:])], axis=1)
+def union(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Of some arrays of `spans`, each in order. Those with no sample between them are joined."""
+    spans = np.sort(np.concatenate(parts), axis=0)
+    breaks = np.flatnonzero(spans[:-1, 2] < spans[1:, 0])
+    starts = np.append(spans[:1, 0], spans[breaks + 1, 0])
+    return np.column_stack([starts, np.concatenate([spans[breaks, 1:], spans[-1:, 1:]])])

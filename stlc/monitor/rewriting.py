@@ -6,7 +6,7 @@ becomes a `View`, and its operands are masked so that it sees only its own.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -32,13 +32,22 @@ from stlc.ir.formula import (
     with_children,
 )
 from stlc.ir.operators import OPERATORS
+from stlc.ir.semantics import final
+from stlc.ir.words import word
 
 RECORDED = ("state", "input", "signal")
 MASK = "(the samples that a window sees)"  # the text of a comparison that the user did not write
 
 
 @dataclass(frozen=True)
-class View(Window):
+class Bridged(Window):
+    """A window that may span rows which a live stream has dropped: see `live/bridging.py`."""
+
+    hole: int | None = None
+
+
+@dataclass(frozen=True)
+class View(Bridged):
     """A window that sees the log's samples, and of the added ones only those at its own starts."""
 
     key: int = 0
@@ -62,6 +71,16 @@ def visible(key: int | None) -> Expr:
     return node("var", data=("visible", key))
 
 
+def hole_of(formula: Formula) -> int | None:
+    window = formula.window if isinstance(formula, Temporal) else None
+    return window.hole if isinstance(window, Bridged) else None
+
+
+def given(*key: Hashable) -> Expr:
+    """A number that a live stream supplies."""
+    return node("var", data=("given", key))
+
+
 def rows_of(leaves: Collection[Expr]) -> Expr:
     """A variable that is 1 at the rows of these variables' topics, or of all the task's if there are none."""
     return node("var", data=("rows of", frozenset(leaves)))
@@ -69,7 +88,7 @@ def rows_of(leaves: Collection[Expr]) -> Expr:
 
 def recorded(formula: Formula) -> set[Expr]:
     """The states, inputs and signals that a formula reads."""
-    return {leaf for leaf in _leaves(formula) if leaf.kind in RECORDED}
+    return {leaf for leaf in leaves_of(formula) if leaf.kind in RECORDED}
 
 
 def operands(formula: Formula) -> list[Formula]:
@@ -85,13 +104,13 @@ def with_own_samples(formula: Formula) -> Formula:
     def rule(part: Formula) -> Formula:
         match part:
             case Compare():
-                return _with_sides(part, _own_sample)
+                return with_sides(part, _own_sample)
             case Or((Previous(body), And((Previous(first), _)))) if first is FALSE and _is_pointwise(body):
                 # This is `prev` of a formula.
                 return transform(body, _one_sample_earlier)
         return part
 
-    return _rebuild(formula, rule)
+    return rebuilt(formula, rule)
 
 
 def with_held_starts(formula: Formula, held: Collection[Expr]) -> Formula:
@@ -101,7 +120,7 @@ def with_held_starts(formula: Formula, held: Collection[Expr]) -> Formula:
     keys = count()
 
     def rule(part: Formula) -> Formula:
-        if isinstance(part, Previous) and (is_temporal(part) or TIME in _leaves(part)):
+        if isinstance(part, Previous) and (is_temporal(part) or TIME in leaves_of(part)):
             # An added sample repeats the values before it, but its windows and its time are its own.
             own = _mask(None)
             return replace(part, body=Until(Window(past=True), Not(own), And((own, part.body))))
@@ -117,7 +136,7 @@ def with_held_starts(formula: Formula, held: Collection[Expr]) -> Formula:
                 return replace(part, window=view, body=And((seen, part.body)))
         return replace(part, window=view, left=Or((Not(seen), part.left)), right=And((seen, part.right)))
 
-    return _rebuild(formula, rule)
+    return rebuilt(formula, rule)
 
 
 def reads_held(formula: Formula, held: Collection[Expr]) -> bool:
@@ -150,28 +169,28 @@ def _all_parts(formula: Formula) -> Iterator[Formula]:
                 yield from _all_parts(inner)
 
 
-def _leaves(formula: Formula) -> set[Expr]:
+def leaves_of(formula: Formula) -> set[Expr]:
     compared = (part for part in _all_parts(formula) if isinstance(part, Compare))
     found = walk(side for part in compared for side in (part.left, part.right))
     return {expr.data[1].leaf if expr.kind == "earlier" else expr for expr in found if expr.kind}
 
 
-def _rebuild(root: Formula, rule: Callable[[Formula], Formula]) -> Formula:
+def rebuilt(root: Formula, rule: Callable[[Formula], Formula]) -> Formula:
     """As `transform`, and under `rho` and `time_to` too."""
 
     def inner(expr: Expr) -> Expr | None:
-        return node(expr.op, data=_rebuild(expr.data, rule)) if _holds_formula(expr) else None
+        return node(expr.op, data=rebuilt(expr.data, rule)) if _holds_formula(expr) else None
 
     done: dict[Formula, Formula] = {}
     for part in subformulas(root):
         if isinstance(part, Compare):
-            done[part] = rule(_with_sides(part, inner))
+            done[part] = rule(with_sides(part, inner))
         else:
             done[part] = rule(with_children(part, (done[child] for child in children(part))))
     return done[root]
 
 
-def _with_sides(compare: Compare, rule: Callable[[Expr], Expr | None]) -> Compare:
+def with_sides(compare: Compare, rule: Callable[[Expr], Expr | None]) -> Compare:
     left, right = rewrite([compare.left, compare.right], rule)
     return (
         compare
@@ -185,6 +204,8 @@ def _holds_formula(expr: Expr) -> bool:
 
 
 def _own_sample(expr: Expr) -> Expr | None:
+    if expr.op == "integral":  # as a running total, which a live stream can carry on
+        return final(word("area", expr.args[0]))
     if expr.op in ("rate", "count"):
         own = recorded(Compare(expr.args[0], ">=", ONE))
         return node(expr.op, (expr.args[0], rows_of(own)), expr.data)

@@ -8,9 +8,10 @@ import math
 import sys
 
 from stlc.ir import semantics
-from stlc.ir.expr import ONE, TIME, ZERO, Expr, node, rewrite
+from stlc.ir.expr import ONE, TIME, ZERO, Expr, Operand, node, rewrite
 from stlc.ir.formula import And, Compare, Formula, Or, Temporal, Window, is_temporal
 from stlc.ir.words import word
+from stlc.monitor.rewriting import given, hole_of
 
 TIE = sys.float_info.min  # stands for a robustness of zero, with the sign of its truth
 
@@ -20,16 +21,38 @@ def empty(window: Window) -> Expr:
     return node("var", data=("empty", window))
 
 
-class Verdict(semantics.Verdict):
+def carried(formula: Temporal, side: int, meaning: str) -> Expr:
+    """What an operand came to over the rows that a live stream has dropped."""
+    return given(hole_of(formula), type(formula).__name__, side, meaning)
+
+
+def in_hole(hole: int, inside: Operand, outside: Operand) -> Expr:
+    return TIME.below(given(hole, "start"), outside, TIME.below(given(hole, "end"), inside, outside))
+
+
+class _OnLogs(semantics.Robustness):
+    meaning = ""  # tells apart what each semantics carries
+
+    def operands(self, formula: Temporal) -> list[Expr]:
+        values = super().operands(formula)
+        if (hole := hole_of(formula)) is None:
+            return values
+        return [in_hole(hole, carried(formula, side, self.meaning), each) for side, each in enumerate(values)]
+
+
+class Verdict(_OnLogs, semantics.Verdict):
     """Kleene's logic, in which `rho` of a formula that hangs on a gap is unknown too."""
+
+    meaning = "verdict"
 
     def compare(self, formula: Compare) -> Expr:
         return super().compare(_without_formulas(formula))
 
 
-class Ordered(semantics.Verdict):
+class Ordered(_OnLogs, semantics.Verdict):
     """Robustness whose sign is the truth: zero is unknown. The future past the log is left out."""
 
+    meaning = "ordered"
     true = semantics.INF
     false = -semantics.INF
 
@@ -45,8 +68,10 @@ class Ordered(semantics.Verdict):
         return empty(window) if window.start > 0 else None
 
 
-class Robustness(semantics.Robustness):
+class Robustness(_OnLogs):
     """As `check` reports it. A task's outermost windows give the robustness of the samples that are known."""
+
+    meaning = "robustness"
 
     def __init__(self) -> None:
         super().__init__()

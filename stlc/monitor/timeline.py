@@ -98,7 +98,9 @@ class Timeline:
         """With a row for each of these variables: recorded ones, and those of `rewriting`."""
         rows = {}
         for leaf in leaves:
-            if leaf in labels:
+            if leaf is TIME:
+                rows[leaf] = self.times
+            elif leaf in labels:
                 rows[leaf] = self.row(labels[leaf])
             elif leaf.kind == "visible":
                 rows[leaf] = np.where(self.masks[leaf.data[1]], math.inf, -math.inf)
@@ -141,6 +143,17 @@ class Timeline:
         rows = {topic: max(int(self.latest(topic)[sample]), 0) for topic in self.topics}
         nearest = min(rows, key=lambda topic: abs(self.places[topic][rows[topic]] - sample))
         return nearest.clock.logged(rows[nearest])
+
+    def stretches(self, samples: np.ndarray) -> np.ndarray:
+        """From rows of a first and a last sample, to their times and then that of the log's next sample."""
+        times = self.clock.seconds(samples)
+        if not self.places:
+            following = np.minimum(samples[:, 1] + 1, self.grid.size - 1)
+            return np.column_stack(
+                [times, np.where(following > samples[:, 1], self.clock.seconds(following), np.inf)]
+            )
+        own = np.append(self.times[self.masks.get(None, slice(None))], np.inf)
+        return np.column_stack([times, own[own.searchsorted(times[:, 1], "right")]])
 
     def latest(self, topic: Topic) -> np.ndarray:
         """For each sample, the topic's last row so far, or -1."""

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from stlc.codegen.jit import compiled
 from stlc.ir.formula import Window
 from stlc.ir.problem import Problem
-from stlc.ir.words import Word
 from stlc.runtime.scans import find_edges
 
 
@@ -21,6 +21,8 @@ class Grid:
     rounding: float = 0.0  # how far the difference of two stamps may be off
     stride: int = 1  # the samples that `prev` looks back
     overhang: float = 0.0  # how long a log goes on after the last of these samples
+    # On a live stream that has dropped rows: the time from which a total goes on, and its two parts there.
+    carried: Mapping[int | None, tuple[float, float, float]] = field(default_factory=dict)
     _edges: dict[Window, np.ndarray] = field(default_factory=dict)
 
     @classmethod
@@ -87,10 +89,6 @@ class Grid:
         near, far = self.offsets(window)
         low, high = min(start + near, self.size), min(stop - 1 + far, self.size)
         return (self.size - high, self.size - low) if window.past else (low, high)
-
-    def carried(self, word: Word) -> tuple[int, tuple[float, float]]:
-        """Where a total since the start goes on from, and what it was there. Only a live stream has one."""
-        return 0, (0.0, 0.0)
 
     def table(self, window: Window) -> int:
         """The address of `edges`, or 0 where `offsets` says it all."""

@@ -20,8 +20,10 @@ from stlc.runtime.jobs import address_of
 KINDS = ("before", "rate", "delay", "initial", "area", "mean", "duration", "count")  # `before` is `prev`
 BEFORE, RATE, DELAY, INITIAL, AREA, MEAN, DURATION, COUNT = range(len(KINDS))
 
-# The places in a job: rows of the table, other arguments, its state, and then floats.
-KIND, OUT, VALUES, TIMES, MARKS, START, STOP, SPARE, HEAD, MIDDLE, TAIL, WIDTH, SLACK, HIGH, LOW = range(15)
+# The places in a job. The first are rows of the table, and those from `WIDTH` on hold floats.
+OUT, VALUES, TIMES, MARKS, KIND, START, STOP, SPARE, RESUME = range(9)
+HEAD, MIDDLE, TAIL = range(9, 12)  # its state, with `HIGH` and `LOW`
+WIDTH, SLACK, CARRIED_AT, CARRIED_HIGH, CARRIED_LOW, HIGH, LOW = range(12, 19)
 
 Sum = tuple[float, float]  # a number, and what rounding took from it
 NOTHING = (0.0, 0.0)
@@ -80,9 +82,12 @@ def _totals(job: int, kind: int, out: int, values: int, times: int, marks: int) 
     head, middle, tail = load_index(job, HEAD), load_index(job, MIDDLE), load_index(job, TAIL)
     width, slack = load(ONE_TRACE, job, WIDTH), load(ONE_TRACE, job, SLACK)
     rest = load(ONE_TRACE, job, HIGH), load(ONE_TRACE, job, LOW)  # of [middle, tail)
+    carried_at = load(ONE_TRACE, job, CARRIED_AT)
     spare, counts = load_index(job, SPARE), kind == COUNT
     for i in range(load_index(job, START), load_index(job, STOP)):
         now = load(ONE_TRACE, times, i)
+        if now >= carried_at and load(ONE_TRACE, times, i - 1) < carried_at:
+            rest, tail = (load(ONE_TRACE, job, CARRIED_HIGH), load(ONE_TRACE, job, CARRIED_LOW)), i
         if tail < i + counts:
             rest = _add(rest, _term(counts, values, times, marks, tail))
             tail += 1
@@ -163,10 +168,10 @@ def _look_back(table: int, scalars: int, job: int, unused: int) -> None:
 
 
 def _afresh(table: int, scalars: int, job: int, unused: int) -> None:
-    """For each trace of a batch in turn. A copy of the job, as it began, follows it."""
-    for place in range(HEAD, LOW + 1):
-        store(job, place, load_index(job, LOW + 1 + place))
-    call(load_index(job, 2 * (LOW + 1)), table, scalars, job, unused)
+    """For each trace of a batch in turn."""
+    for place in (HEAD, MIDDLE, TAIL, HIGH, LOW):
+        store(job, place, 0)
+    call(load_index(job, RESUME), table, scalars, job, unused)
 
 
 @compiled
@@ -190,11 +195,11 @@ class Job:
         """`rows` are the places of its output and its arguments. `spare` holds two numbers a sample."""
         self._spare = spare
         width = scan.data.width
-        first, total = grid.carried(scan.data)
-        floats = np.array([width, grid.slack(width) if width < np.inf else 0, *total], float).view(np.int64)
-        job = [KINDS.index(scan.op), *rows, 0, stop, spare.ctypes.data, 0, 0, first, *floats]
-        self.resumed = address_of(_look_back)  # goes on from where it was
+        floats = [width, grid.slack(width) if width < np.inf else 0]
+        floats += [*grid.carried.get(scan.data.key, (np.inf, 0, 0)), 0, 0]
+        self.resume = address_of(_look_back)  # goes on from where it stopped
         self.kernel = address_of(_afresh)
-        self._job = np.array([*job, *job, self.resumed], np.int64)
+        job = [*rows, KINDS.index(scan.op), 0, stop, spare.ctypes.data, self.resume, 0, 0, 0]
+        self._job = np.array([*job, *np.array(floats, float).view(np.int64)], np.int64)
         self.address = self._job.ctypes.data
-        self.span = self.address + 8 * START
+        self.span = self.address + 8 * START  # where its first and its last sample stand

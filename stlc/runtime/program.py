@@ -121,7 +121,7 @@ class Binding:
         self.table = np.zeros(len(program.rows) + len(program.stored), np.int64)
         self._held: dict[int, np.ndarray] = {}
         self.computed: dict[Expr, Range] = {}  # the samples at which each stored row is right
-        self._jobs: list[object] = []
+        self._jobs: list[Any] = []
         self._program = program  # keeps its kernels loaded
         for leaf in program.timing:
             self.feed([_timing(leaf, grid)], program.rows[leaf])
@@ -197,6 +197,18 @@ class Binding:
             if self.layout is not LANES and len(row) < self.layout.width:
                 row = np.resize(row, self.layout.width)
             self._held[index], self.table[index] = row, row.ctypes.data
+
+    def resumable(self) -> np.ndarray:
+        """For running it on new samples alone, if all its scans look back and can resume.
+
+        A row for each step: its function; and for a scan its job, and where in that the samples are named.
+        """
+        jobs = {job.address: job for job in self._jobs}
+        steps = []
+        for first, kernel in self._steps[:, [scans.START, scans.LEFT]].tolist():
+            job = jobs.get(first)
+            steps.append([job.resume, job.address, job.span] if job else [kernel, 0, 0])
+        return np.array(steps, np.int64)
 
     def overwrite(self) -> None:
         """Let rows share memory, so that more of it stays in the cache. Only `outputs` are then right."""

@@ -82,13 +82,34 @@ def _read_tables(
             if found or every_topic or len(tables) == 1:
                 table.expect(set(found.values()))
 
-    codes = {normalize("NFC", text): code for code, text in enumerate(problem.texts)}
+    codes = text_codes(problem)
     name = log_name(tables)
     if len(tables) == 1:
         step = _implied_step(problem, tables[0], known)
         placed = _place_one(read_topic(tables[0], places[0], codes, timing, step))
     else:
         placed = _place_many(name, tables, places, codes, timing, every_topic)
+    return _assembled(problem, name, placed, wanted, codes, notes)
+
+
+def log_of(problem: Problem, topic: Topic, wanted: Sequence[Field], codes: Mapping[str, int]) -> Log:
+    """Of one topic that has been read."""
+    return _assembled(problem, topic.name, _place_one(topic), wanted, codes, [])
+
+
+def text_codes(problem: Problem) -> dict[str, int]:
+    """Those of the spec. Reading adds the log's other texts."""
+    return {normalize("NFC", text): code for code, text in enumerate(problem.texts)}
+
+
+def _assembled(
+    problem: Problem,
+    name: str,
+    placed: "_Placed",
+    wanted: Sequence[Field],
+    codes: Mapping[str, int],
+    notes: list[str],
+) -> Log:
     if len({len(row) for topic in placed.topics for row in topic.rows.values() if row.ndim > 1}) > 1:
         raise StlcError(f"{name}: the arrays hold batches of different sizes")
     notes = list(dict.fromkeys([*notes, *placed.notes, *_doubts(problem, placed.topics, codes)]))
@@ -147,7 +168,10 @@ def _place_one(topic: Topic) -> _Placed:
     if duration <= DAY or topic.spacing.steady:  # too short or too regular for a stray stamp
         return _Placed([topic], rows, duration)
     outline = Outline.of(clock, with_step=False)
-    return _place([topic], [outline], *lone_extent(outline))
+    extent = lone_extent(outline)
+    if extent == (outline.first, outline.last):
+        return _Placed([topic], rows, duration)
+    return _place([topic], [outline], *extent)
 
 
 def _place_many(

@@ -31,7 +31,11 @@ def median_step(times: np.ndarray) -> float | None:
 def find_silences(times: np.ndarray, duration: float, usual_step: float, error: float) -> Silences:
     """In a log that lasts from 0 to `duration`. A topic with only one stamp takes the log's `usual_step`."""
     inside = times[: np.searchsorted(times, duration + error, "right")]
-    step = median_step(inside) or usual_step
+    return silences_by(median_step(inside) or usual_step, inside, duration, error)
+
+
+def silences_by(step: float, inside: np.ndarray, duration: float, error: float) -> Silences:
+    """Between the times `inside` a log, whose median step is known."""
     edges = np.concatenate([[0.0], inside, [duration]])
     longest_wait = shortest_silence(step, duration) * (1 + 1e-9) + LONG * error
     found = np.flatnonzero(np.diff(edges) > longest_wait)

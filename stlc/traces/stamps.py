@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cache
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -35,9 +36,14 @@ class Clock:
         """Since the log's start, without the digits that a late start turns into noise."""
         elapsed = self.elapsed(samples)
         zero = self.stamps[0] if self.zero is None else self.zero
-        if zero and 0 < self.error < 1e-12 * max(abs(zero), abs(self.stamps[-1])):  # float64, and not float32
+        if not (zero and 0 < self.error < 1e-12 * max(abs(zero), abs(self.stamps[-1]))):  # or it is float32
+            return elapsed
+        if self.zero is not None:  # the topics of a log are all rounded alike
             return elapsed.round(digits(self.in_seconds(self.error)))
-        return elapsed
+        # Each time goes by its own stamp, so that later rows, which a live stream has yet to see, play no part.
+        _, exponents = np.frexp(np.maximum(abs(self.stamps[samples]), abs(zero)))
+        scales = _decimal_scales(self.unit)[exponents]
+        return np.rint(elapsed * scales) / scales
 
     def elapsed(self, samples: slice | np.ndarray = slice(None)) -> np.ndarray:
         """A stray stamp before the log's start counts as that start."""
@@ -80,6 +86,14 @@ class Clock:
 def digits(error: float) -> int:
     """The decimals that an error leaves alone."""
     return -math.ceil(math.log10(error))
+
+
+@cache
+def _decimal_scales(unit: str) -> np.ndarray:
+    """By the binary exponent of a float64 stamp: ten to the `digits` of a difference of two such."""
+    exponents = np.r_[0:1100, -1100:0]  # so that a negative one counts from the end
+    decimals = -np.ceil((exponents - 52) * math.log10(2) + math.log10(UNITS[unit]))
+    return 10.0 ** decimals.clip(-290, 290)
 
 
 def rounding(stamps: np.ndarray) -> float:

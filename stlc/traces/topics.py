@@ -49,9 +49,17 @@ class Topic:
 
 
 def read_topic(
-    table: Table, places: Places, codes: dict[str, int], options: timing.TimeOptions, step: float = 0.0
+    table: Table,
+    places: Places,
+    codes: dict[str, int],
+    options: timing.TimeOptions,
+    step: float = 0.0,
+    earlier: Mapping[str, float] | None = None,
 ) -> Topic:
-    """`codes` gains the texts that are new. Only a table with a `step` may have no time column."""
+    """`codes` gains the texts that are new. Only a table with a `step` may have no time column.
+
+    `earlier` has the values in the row before these, by label, if they go on with a live stream.
+    """
     columns, time, date = _load(table, places, options.time, timeless=bool(step and places))
     if time is None:
         stamps, day = Cells(np.arange(length_hint(next(iter(columns.values())).raw)) * step), ""
@@ -68,14 +76,16 @@ def read_topic(
                 raise time.error("the time is missing", undated.argmax() % size)
         row = row[..., kept]
         if field.signal.hold and table.has_empty_cells:
-            row = _held(row, None if cells.empty is None else cells.empty[kept])
+            row = _held(
+                row, None if cells.empty is None else cells.empty[kept], (earlier or {}).get(field.label)
+            )
         values[field.label] = np.ascontiguousarray(row)
 
     logged = stamps.values[kept]
     if not len(logged):
         raise table.error("there are no samples")
     clock = timing.make_clock(logged, stamps, time, options.time_unit)
-    spacing = _survey(clock)
+    spacing = spacing_of(clock)
     if not spacing.rising and (fault := timing.disorder(clock)):
         message, sample = fault
         raise table.error(message, np.arange(size)[kept][sample], time.position if time else None)
@@ -148,11 +158,13 @@ def _cells(column: Column, field: Field, codes: dict[str, int], size: int) -> Ce
     return Cells(cells.values.reshape(*batch, size, math.prod(shape[1:])), cells.empty)
 
 
-def _held(row: np.ndarray, empty: np.ndarray | None) -> np.ndarray:
+def _held(row: np.ndarray, empty: np.ndarray | None, earlier: float | None) -> np.ndarray:
     """Each empty cell takes the last value before it. A logged NaN is a value."""
     empty = np.isnan(row) if empty is None else empty
     if not empty.any():
         return row
+    if earlier is not None and row.ndim == 1 and empty[0]:
+        row = np.append(earlier, row[1:])
     latest = np.maximum.accumulate(np.where(empty, 0, np.arange(empty.shape[-1])), axis=-1)
     return np.take_along_axis(row, latest, -1)
 
@@ -161,7 +173,7 @@ def _mean_step(stamps: np.ndarray) -> float:
     return (stamps[-1].item() - stamps[0].item()) / (len(stamps) - 1) if len(stamps) > 1 else 1.0
 
 
-def _survey(clock: Clock) -> Survey:
+def spacing_of(clock: Clock) -> Survey:
     stamps = clock.stamps
     step = _mean_step(stamps)
     if not (math.isfinite(step) and math.isfinite(stamps[0])):

@@ -103,7 +103,7 @@ def test_a_word_does_not_see_through_a_silence(formula, expected):
         ("always x in {1, 2, 3, 5}", -1),
         ("always x not in {0, 6}", 1),
         ("always ([x, x + 1] in {1, 2, 3, 4, 5})", 0),
-        ("always (x > 2.5 iff t > 1.25)", 0.25),
+        ("always (x > 2.5 iff t > 1.25)", -0.5),
         ("always[0, 0.05min] x < 0.001h + 1500ms - 1s", 0.1),
     ],
 )
