@@ -161,7 +161,7 @@ class Explainer:
         return self.run.values([measure.operands(formula)[side]], start, stop)[0]
 
     def failing_samples(self, formula: Temporal, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        """The first and last sample of each run in which its first operand fails; and a flag for each sample."""
+        """The first and last sample of each run in which its first operand fails, and where it does."""
         failing = self._truths(children(formula)[:1], start, stop)[0] < 0
         if not isinstance(formula.window, View):
             return start + _runs(failing), failing
@@ -317,7 +317,7 @@ class Explainer:
 
 
 def scores(keep: np.ndarray, goal: np.ndarray) -> np.ndarray:
-    """Of an `until` that is met at each sample: its goal there, or its left side on the way if that is less."""
+    """Of an `until` that is met at each sample: the least of its goal there and its left side before."""
     return np.minimum(goal, np.fmin.accumulate(np.append(np.inf, keep[:-1])))
 
 

@@ -1,11 +1,11 @@
 """Which table and column holds each of a mission's variables."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from itertools import takewhile
 
 from stlc.errors import StlcError
 from stlc.ir.expr import Expr, var
@@ -72,7 +72,7 @@ def log_name(tables: Sequence[Table]) -> str:
     names = [table.source for table in tables]
     if len(names) <= NAMED_TOPICS or (len(set(names)) == 1 and tables[0].source != tables[0].name):
         return " + ".join(dict.fromkeys(names))
-    shared = os.path.commonprefix(names)
+    shared = _common_prefix(names)
     return f"{shared}{'' if shared == names[0] else '*'} ({len(names)} topics)"
 
 
@@ -131,7 +131,12 @@ def _files_named(tables: Sequence[Table], topic: str) -> list[list[int]]:
 
 def _shared_start(stems: Iterable[str]) -> str:
     """In whole words."""
-    return re.sub(r"[^\W_]*$", "", os.path.commonprefix(list(stems)))
+    return re.sub(r"[^\W_]*$", "", _common_prefix(stems))
+
+
+def _common_prefix(texts: Iterable[str]) -> str:
+    agreeing = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts))
+    return "".join(letters[0] for letters in agreeing)
 
 
 def _topic_names(tables: Sequence[Table]) -> list[str]:

@@ -105,7 +105,7 @@ def text_codes(problem: Problem) -> dict[str, int]:
 def _assembled(
     problem: Problem,
     name: str,
-    placed: "_Placed",
+    placed: _Placed,
     wanted: Sequence[Field],
     codes: Mapping[str, int],
     notes: list[str],

@@ -40,7 +40,7 @@ class Clock:
             return elapsed
         if self.zero is not None:  # the topics of a log are all rounded alike
             return elapsed.round(digits(self.in_seconds(self.error)))
-        # Each time goes by its own stamp, so that later rows, which a live stream has yet to see, play no part.
+        # Each time goes by its own stamp, since a live stream has yet to see the later ones.
         _, exponents = np.frexp(np.maximum(abs(self.stamps[samples]), abs(zero)))
         scales = _decimal_scales(self.unit)[exponents]
         return np.rint(elapsed * scales) / scales
