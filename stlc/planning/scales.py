@@ -134,17 +134,17 @@ class _Derivation:
             self._size_free_inputs(~bounded)
 
         jacobian = self._jacobian()
-        reach, substeps = self._reach(jacobian)
+        reach, furthest, substeps = self._reach(jacobian)
         if self._trim(jacobian, reach, low, high):
             jacobian = self._jacobian()
-            reach, substeps = self._reach(jacobian)
-        near, far = self._extent(reach)
+            reach, furthest, substeps = self._reach(jacobian)
+        near, far = self._extent(reach, furthest)
         sizes[states] = np.where(far > near, np.maximum((far - near) / 2, reach * 1e-3), reach)
         middle = self.start.copy()
         middle[states] += (near + far) / 2
 
         faces = self.model.derived(_Faces, CLOUD)
-        self._share_sizes(faces, self._on_cloud(faces, middle)[1], reach)
+        self._share_sizes(faces, self._on_cloud(faces, middle)[1], np.maximum(reach, far - near))
         self._match_rates(jacobian, reach, far > near)
         weights, cost = self._size_faces(faces, *self._on_cloud(faces, middle))
         middle[inputs] = np.where(bounded, (low + high) / 2, middle[inputs])
@@ -212,8 +212,8 @@ class _Derivation:
         dense[rows, columns] = jacobian[rows, places]
         return dense
 
-    def _reach(self, jacobian: np.ndarray) -> tuple[np.ndarray, int]:
-        """How far random inputs move each state, and how many substeps they take in a step."""
+    def _reach(self, jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+        """How far random inputs move each state, how far it might go, and the substeps in a step."""
         model, steps = self.model, self.steps
         transition = self._dense(jacobian)[:, self.states]
         useful = steps
@@ -235,7 +235,10 @@ class _Derivation:
         reach = np.where(
             reach > 0, np.minimum(reach, 1e12), np.maximum(np.abs(self.start[self.states]), 1e-6)
         )
-        return reach, self._substeps(knots.reshape(-1, knots.shape[2]), reach)
+        # Random steering drives a vehicle in circles. It might as well have gone straight on.
+        mileage = np.minimum(np.abs(np.diff(states, axis=1)).sum(axis=1), moves * useful / EARLY)
+        furthest = np.fmax(2 * reach, np.minimum(np.sort(mileage, axis=0)[PROBES * 3 // 5], 1e12))
+        return reach, furthest, self._substeps(knots.reshape(-1, knots.shape[2]), reach)
 
     def _substeps(self, inputs: np.ndarray, reach: np.ndarray) -> int:
         """As many as the first steps take under random `inputs`, with errors measured against the reach."""
@@ -276,7 +279,7 @@ class _Derivation:
                 break
         return bool((np.abs(self.start[inputs] - rest) > 0.05 * sizes).any())
 
-    def _extent(self, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _extent(self, reach: np.ndarray, furthest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The box, around the start, that holds the nearest point of each comparison's edge."""
         faces = self.model.derived(_Faces, 1)
         points = np.array([self.start, self.start])
@@ -285,7 +288,8 @@ class _Derivation:
         face, column = faces.face[faces.on_states], faces.column[faces.on_states]
         along = partials[faces.on_states] * reach[column]
         moves = -gaps[face] * along / np.bincount(face, along * along, len(gaps))[face]
-        moves = np.minimum(np.maximum(np.where(np.abs(moves) > 0, moves, 0), -2), 2) * reach[column]
+        moves = np.where(np.abs(moves) > 0, moves, 0) * reach[column]
+        moves = np.minimum(np.maximum(moves, -furthest[column]), furthest[column])
         near, far = np.zeros(len(reach)), np.zeros(len(reach))
         np.minimum.at(near, column, moves)
         np.maximum.at(far, column, moves)

@@ -70,7 +70,8 @@ class Multistart:
                 tracked = lead.track(seed, style)
                 found.take(tracked, optimal=False)
                 if not (found.solved or run.over):
-                    outcome = lead.follow(seed, style, found.rigour, tracked.path, any_plan=True)
+                    assert tracked.seed
+                    outcome = lead.follow(tracked.seed, style, found.rigour, tracked.path, any_plan=True)
                     reroutes.learn(outcome)
                     found.take(outcome, optimal=False)
         return found.solved

@@ -94,8 +94,9 @@ class Worker:
 
     def track(self, seed: Seed, style: Style) -> Outcome:
         refiner = self.refiner.restarted()
-        path = Tracker(refiner, style.slack).track(seed)
-        return Outcome(refiner.effort, path=path, shortfall=0.0)
+        is_timed = objective_of(self.instance).is_timed
+        seed, path = Tracker(refiner, style.slack).with_enough_time(seed, is_timed)
+        return Outcome(refiner.effort, path=path, shortfall=0.0, seed=seed)
 
     def follow(
         self, seed: Seed, style: Style, rigour: Rigour, path: np.ndarray | None = None, any_plan: bool = False
@@ -108,7 +109,9 @@ class Worker:
         schedule = replace(tuning.following, last_gap=5e-3) if is_crowd else tuning.following
         if any_plan and not is_crowd:
             schedule = replace(schedule, last_gap=schedule.first_gap, any_plan=True)
-        found = first.refine(seed, follower.tracker.track(seed) if path is None else path, schedule)
+        if path is None:
+            seed, path = follower.tracker.with_enough_time(seed, objective.is_timed)
+        found = first.refine(seed, path, schedule)
         if found and not (any_plan and found.optimum.feasible):
             found = Retimer(first, objective, found, 3 * refiner.effort + style.effort, any_plan).run()
         if found and is_crowd and found.optimum.feasible:

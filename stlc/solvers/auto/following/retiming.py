@@ -63,13 +63,6 @@ class Retimer:
             return True
         return False
 
-    def _with_durations(self, durations: np.ndarray) -> np.ndarray:
-        """The times at which the legs take about so long."""
-        route = self._route
-        whole = np.diff(np.round(durations.cumsum()), prepend=0)
-        times = route.hurried(whole) if self._is_timed else None
-        return route.paced(durations + 0.01, 0 * durations) if times is None else times
-
     def _mended(self, found: Followed, shares: tuple[float, ...]) -> Followed:
         best = found
         for share in shares:
@@ -77,7 +70,7 @@ class Retimer:
                 break
             blame, durations = self._blame(found), found.durations
             more = np.ceil(share * durations + 1e-9) * (blame > 0.02 * blame.max())
-            found = self._at(found, self._with_durations(durations + more)) or found
+            found = self._at(found, self._route.with_durations(durations + more, self._is_timed)) or found
             best = found if found.optimum.beats(best.optimum) else best
         return best
 
@@ -143,7 +136,7 @@ class Retimer:
         if share < 0 and len(self._objective.arrivals) == 1:  # only the slowest bodies need hurry
             wanted = np.minimum(totals, wanted.max())
         durations = efforts * (wanted / (np.bincount(bodies, efforts) + 1e-300))[bodies]
-        return self._at(self.found, self._with_durations(durations))
+        return self._at(self.found, self._route.with_durations(durations, is_timed=True))
 
     def _cut_legs(self) -> None:
         """All the bodies try at once. One that is to blame for a failure goes on to its next leg."""

@@ -4,6 +4,8 @@ It minimises the distance from the tracks plus the effort. On nonlinear dynamics
 that slides along the route, as a predictive controller would, so that each start is near its answer.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from stlc.solvers.auto.ilqr.active_set import Overrides, Rigour
@@ -14,6 +16,7 @@ from stlc.solvers.auto.routing.route import Seed
 
 SHORTEST_WINDOW, MOST_WINDOWS = 30, 20  # steps; windows end to end in a horizon
 EXACT = 1e-5  # of a step's reach: the slack of a body whose inputs are its velocity
+MOST_LAG, SLOWINGS = 2.0, 3  # steps behind a track, from which a leg is slowed; how often
 OTHER_STATES = 1e-2  # the weight that keeps them near the start, against an input's
 
 
@@ -45,6 +48,32 @@ class Tracker:
                 break
             path[self._samples[last] :, states] = path[self._samples[last], states]
         return path
+
+    def with_enough_time(self, seed: Seed, is_timed: bool) -> tuple[Seed, np.ndarray]:
+        """The seed, with more time for each leg on which its body falls behind, and a path that tracks it."""
+        path, route = self.track(seed), seed.route
+        for _ in range(0 if seed.is_coordinated else SLOWINGS):
+            lags = self._lags(seed, path)
+            if lags.max() < MOST_LAG or self._refiner.stopped():
+                break
+            durations = seed.times - route.departures(seed.times)
+            more = np.minimum(1.5 * lags + 0.1 * durations, durations + 2) * (lags >= MOST_LAG)
+            times = route.with_durations(durations + np.ceil(more), is_timed)
+            if np.array_equal(times, seed.times):
+                break
+            seed = replace(seed, times=times, tracks=route.tracks(times))
+            path = self.track(seed)
+        return seed, path
+
+    def _lags(self, seed: Seed, path: np.ndarray) -> np.ndarray:
+        """For each leg, the furthest that the path is from the track, in steps at full speed."""
+        route, lags = seed.route, np.zeros(len(seed.times))
+        for body, track in seed.tracks.items():
+            offsets = path[np.ix_(self._samples, self._bodies[body].columns)] - track
+            steps = np.nan_to_num(route.speeds[body].steps(offsets), nan=route.horizon)
+            for stop in route.stops_of(body):
+                lags[stop] = steps[route.departures(seed.times)[stop] : seed.times[stop] + 1].max()
+        return lags
 
     def _is_exact(self, body: int) -> bool:
         return self._is_linear and self._bodies[body].is_direct

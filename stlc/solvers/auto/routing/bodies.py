@@ -155,7 +155,11 @@ class _Survey:
         Two of which a clause takes the difference, as a separation does, are rivals and stay apart.
         """
         read = {state for number in self._spatial for state in self.states[number] if state in self.degrees}
-        partition = Partition([x] for x in self._model.problem.x if x in read and not self._drives(x, read))
+        drivers, always = {state for state in read if self._drives(state, read)}, set(self.always)
+        # A limit on the speed makes no position of its vertical part, though nothing may read the height.
+        counted = [n for n in self._spatial if n not in always or drivers.isdisjoint(self.states[n])]
+        read &= {state for number in counted for state in self.states[number]} - drivers
+        partition = Partition([state] for state in self._model.problem.x if state in read)
         rivalries = {number: self._rivals(number) for number in self._spatial}
         rivals = {pair for pairs in rivalries.values() for pair in pairs}
 

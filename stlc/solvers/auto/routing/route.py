@@ -138,6 +138,12 @@ class Route:
         pacing = _Pacing(differences[:, :-1], lags, weights, ideal, self.dwells[self.previous])
         return np.clip(self.start + np.round(pacing.best_times()).astype(int), self.start, self.horizon)
 
+    def with_durations(self, durations: np.ndarray, is_timed: bool) -> np.ndarray:
+        """The times at which the legs take so long, or else, over the whole horizon, in those proportions."""
+        whole = np.diff(np.round(durations.cumsum()), prepend=0)
+        times = self.hurried(whole) if is_timed else None
+        return self.paced(durations + 0.01, self.lengths) if times is None else times
+
     def tracks(self, times: np.ndarray) -> dict[int, np.ndarray]:
         """Where each body that has stops is at each sample."""
         tracks: dict[int, np.ndarray] = {}

@@ -117,7 +117,7 @@ class Space:
         item, axis, place = item[on_axis], self.bodies.axes[column[on_axis]], place[on_axis]
         aims = np.where(self._clauses.is_equality[items.rows[:, CLAUSE]], 0, INSIDE)
 
-        for _ in range(PROJECTIONS + max(len(region.clauses) for region in regions)):
+        for turn in range(PROJECTIONS + max(len(region.clauses) for region in regions)):
             rooms = np.nan_to_num(self._rooms(items, points), nan=-1.0)
             least = np.minimum.reduceat(rooms, firsts)
             if (least >= 0).all():
@@ -129,7 +129,8 @@ class Space:
             gradients[item, axis] = items.records[place]
             gradients = gradients[worst] * sizes
             lengths = (aims - items.values)[worst] / ((gradients**2).sum(axis=1) + 1e-12) * (least < 0)
-            points[1:, :dimensions] += np.nan_to_num(gradients * lengths[:, None]).clip(-3, 3) * sizes
+            longest = 2.0 ** min(turn + 1, PROJECTIONS)  # in sizes, which may be far too small
+            points[1:, :dimensions] += np.nan_to_num(gradients * lengths[:, None]).clip(-longest, longest) * sizes
             self.effort += 6e-5 + len(rooms) * 8e-8
         return points[1:, :dimensions].reshape(positions.shape), (least >= 0).reshape(positions.shape[:2])
 

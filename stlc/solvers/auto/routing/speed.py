@@ -8,7 +8,8 @@ from stlc.planning.instance import Instance
 from stlc.runtime import clause_values
 from stlc.solvers.auto.routing.bodies import Bodies
 
-DRIVES, DURATION = 24, 60  # rollouts, and the most steps in each
+DRIVES, DURATION = 16, 60  # rollouts, and the most steps in each
+THROTTLES = (1.0, 0.3, 0.08)  # shares of each drive: a gentle one stops just short of a speed limit
 BISECTIONS = 24
 SLOWEST = 1e-3  # of a body's size in the whole horizon
 
@@ -28,19 +29,25 @@ class Speed:
 
 def measure_speeds(instance: Instance, bodies: Bodies) -> list[Speed]:
     """A drive counts until it breaks a limit that is not about where the body is."""
-    limits, steps = _Limits(instance, bodies), instance.problem.steps
-    paths = _driven(instance, _extreme_inputs(instance, limits), min(steps, DURATION))
+    limits, steps, trim = _Limits(instance, bodies), instance.problem.steps, instance.scales.trim
+    drives, rest = _extreme_inputs(instance, limits), trim[instance.model.input_columns]
+    if all(body.is_direct for body in bodies):
+        paths = _driven(instance, drives, 1)
+    else:
+        drives = np.vstack([rest + share * (drives - rest) for share in THROTTLES])
+        paths = _driven(instance, drives, min(steps, DURATION))
     kept = limits.kept(limits.on_states, paths.reshape(-1, paths.shape[2]))
     kept = np.logical_and.accumulate(kept.reshape(*paths.shape[:2], -1), axis=1)
     moves = np.nan_to_num(np.abs(np.diff(paths, axis=1)), posinf=0)
     speeds = []
     for body in bodies:
         columns = list(body.columns)
-        counted = moves[..., columns] * kept[:, :-1, limits.agent_of[columns]].all(axis=2, keepdims=True)
         slowest = SLOWEST * instance.scales.sizes[columns] / steps
-        speeds.append(
-            _without_inertia(counted[:, 0], slowest) if body.is_direct else _with_inertia(counted, slowest)
-        )
+        if body.is_direct:
+            speeds.append(_without_inertia(moves[:, 0, columns], slowest))
+        else:
+            own = kept[..., limits.agent_of[columns]].all(axis=2)
+            speeds.append(_with_inertia(moves[..., columns], own, slowest))
     return speeds
 
 
@@ -106,12 +113,13 @@ def _driven(instance: Instance, drives: np.ndarray, steps: int) -> np.ndarray:
     return paths
 
 
-def _with_inertia(moves: np.ndarray, slowest: np.ndarray) -> Speed:
+def _with_inertia(moves: np.ndarray, kept: np.ndarray, slowest: np.ndarray) -> Speed:
     """Moves are indexed [drive, step, axis]. It can turn, so it is as fast along any axis."""
-    speeds = np.linalg.norm(moves, axis=2)
-    fastest = speeds[speeds.max(axis=1).argmax()]
-    run_up = int((fastest >= 0.9 * fastest.max()).argmax()) + 1
-    return Speed(np.maximum(moves.max(), slowest), run_up=run_up)
+    fastest = moves.max(axis=2)
+    top = (fastest * kept[:, 1:]).max() or (fastest * kept[:, :-1]).max()
+    # The step that breaks a speed limit still shows how soon that speed is reached.
+    is_up = (fastest * kept[:, :-1] >= 0.8 * top).any(axis=0)
+    return Speed(np.maximum(top, slowest), run_up=int(is_up.argmax()) + 1)
 
 
 def _without_inertia(moves: np.ndarray, slowest: np.ndarray) -> Speed:
