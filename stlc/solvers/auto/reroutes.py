@@ -28,6 +28,7 @@ class Reroutes:
         self._rng = np.random.default_rng([run.options.seed, 1])
         self._bodies = run.instance.model.derived(find_bodies)
         self._is_direct = all(body.is_direct for body in self._bodies)
+        self._pace = 1.0 if self._is_direct else 0.85
         self._avoided: list[np.ndarray] = []
         self._followed: dict[object, int] = {}  # how often, by signature
         self._shortest = np.inf  # of the routes that led to a plan
@@ -66,7 +67,7 @@ class Reroutes:
         terrain = Terrain(wariness=2.0 * care, avoided=tuple(self._avoided))
         coordinated = self._is_direct != (attempt % 2 == 1)
         effort = FIRST_EFFORT * 10**attempt
-        request = Request(self._key(), effort, terrain=terrain, pace=0.8**care, coordinated=coordinated)
+        request = Request(self._key(), effort, Variation(pace=self._pace * 0.7**care), terrain, coordinated)
         return self._seed(request), Style(slack=0.5**attempt, hardening=3.0)
 
     def draw(self, rigour: Rigour, effort: float) -> Job | None:
@@ -74,7 +75,7 @@ class Reroutes:
         rng, is_first = self._rng, not self._followed
         if len(self._followed) in (1, 3) or (self._shortest == np.inf and not is_first):
             self.planner.atlas.sharpen()
-        request = Request(self._key(), effort, coordinated=self._is_direct)
+        request = Request(self._key(), effort, Variation(pace=self._pace), coordinated=self._is_direct)
         style = Style(effort=4 * effort)
         if not is_first:
             request = self._varied(request)
@@ -90,12 +91,11 @@ class Reroutes:
         terrain = Terrain(roughness=log_uniform(rng, 0.05, 0.6) * is_rough, key=self._key())
         if self._shortest == np.inf:
             terrain = replace(terrain, avoided=tuple(each for each in self._avoided if rng.random() < 0.7))
-        pace, coordinated = 1.0, rng.random() < (0.7 if self._is_direct else 0.3)
+        coordinated = rng.random() < (0.7 if self._is_direct else 0.3)
         if not self._is_direct:
-            variation = replace(variation, turning=rng.uniform(0, 1))
+            variation = replace(variation, turning=rng.uniform(0, 1), pace=rng.uniform(0.5, 1))
             terrain = replace(terrain, wariness=log_uniform(rng, 0.3, 5) * (rng.random() < 0.3))
-            pace = rng.uniform(0.6, 1)
-        return Request(request.key, request.effort, variation, terrain, pace, coordinated)
+        return Request(request.key, request.effort, variation, terrain, coordinated)
 
     def _key(self) -> int:
         return int(self._rng.integers(2**52))

@@ -20,6 +20,7 @@ from stlc.solvers.auto.ilqr.newton import Newton
 from stlc.solvers.auto.options import Tuning
 
 ARMIJO = 1e-3  # the share of the expected decrease that a step must achieve
+SHORT_STEP = 0.05  # one that may pass a wall's middle, to get out of a wall that the path is in
 BACKTRACK, SHORTEST_STEP = 0.4, 1e-3
 REJOINING_STEP = 0.01  # from a path that the plant does not follow: hardly more than the feedback alone
 DAMPING_ATTEMPTS = 12
@@ -146,7 +147,8 @@ class Descent:
             while step_size > SHORTEST_STEP * longest:
                 trial = self._forward_pass(problem, point, step_size * direction)
                 lower = trial.merit <= point.merit - ARMIJO * step_size * expected
-                if lower and not (firm and trial.crossings > point.crossings):
+                tunnels = firm and trial.crossings > point.crossings and step_size > SHORT_STEP * longest
+                if lower and not tunnels:
                     point = trial
                     break
                 step_size *= BACKTRACK

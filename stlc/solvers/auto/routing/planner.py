@@ -37,7 +37,6 @@ class Request:
     effort: float = 0.0  # for improving the tour, and again for a team's timetable
     variation: Variation = Variation()
     terrain: Terrain = Terrain()
-    pace: float = 1.0  # the share of their top speed that bodies count on
     coordinated: bool = False  # whether the tracks are to keep apart
 
 
@@ -89,7 +88,7 @@ class Planner:
                 is_whole = self._is_exact and self.objective.is_timed
                 stops += settled(atlas, mover, own, is_whole, EXACT_ENTRY if self._is_exact else LOOSE_ENTRY)
         route = Route(tuple(stops), tuple(atlas.speeds), instance.start, instance.problem.steps)
-        times = self._times(route, request.pace)
+        times = self._times(route, request.variation.pace)
         if request.coordinated and self.separation:
             return self._coordinated(route, times, movers, request, rng)
         return Seed(route, times, route.tracks(times))
@@ -111,7 +110,7 @@ class Planner:
         rng: np.random.Generator,
     ) -> Seed | None:
         assert self.separation
-        pace = request.pace
+        pace = request.variation.pace
         if not self.objective.is_timed:
             pace = min(pace, 1 / max(math.floor(BUSY * route.leisure), 1))
         movers = [replace(each, speed=replace(each.speed, reach=each.speed.reach * pace)) for each in movers]

@@ -25,6 +25,7 @@ class Variation:
 
     noise: float = 0.0  # the spread of the logarithms of factors on the legs
     turning: float = 0.0  # see `Routing.turning`
+    pace: float = 1.0  # the share of their top speed that bodies count on
 
 
 class Tour:
@@ -84,6 +85,8 @@ class Tour:
             (option.body, self._bodies + at, visit) for at, (option, visit) in enumerate(self._options)
         ]
         legs, needs = self._legs()
+        run_ups = np.array([self._atlas.speeds[body].run_up for body in self._owners])[:, None, None]
+        legs = legs / variation.pace + np.minimum(run_ups / 2, legs)
         noise = rng.normal(0, variation.noise / np.sqrt(2), legs.shape[:2])
         is_linked = bool(self._keys) or any(visit.parent for visit in visits)
         has_windows = any(visit.earliest > 0 or visit.latest < horizon for visit in visits)
