@@ -30,6 +30,10 @@ class Incumbent:
     def cost(self) -> float:
         return self.optimum.cost
 
+    @property
+    def is_exhausted(self) -> bool:
+        return self.depth >= 2
+
 
 class Incumbents:
     def __init__(self, run: Run, worker: Worker) -> None:
@@ -56,8 +60,6 @@ class Incumbents:
             self._offer(outcome.path, expected=met)
         if not optimum:
             return
-        if optimum.rigour.between and not self.rigour.between and outcome.seed and not self.optima:
-            self.rigour = replace(self.rigour, between=True)
         if optimum.feasible and optimal:
             self.admit(Incumbent(optimum, finds=outcome.evidence))
         elif optimum.feasible:

@@ -4,6 +4,7 @@ A move never names a choice in the formula. It makes up a path, on which the wit
 afresh, so one kind of move serves `or`, `until`, recurring visits and `time_to` alike.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -30,6 +31,8 @@ def improve(
         before = climb.optimum
         climb.cross(refiner.tuning.most_events if thorough else PLAIN_CROSSINGS)
         climb.shift(rng, thorough)
+        if thorough and before is not optimum:
+            climb.shift(rng, thorough=False)
         for ban in _bans(refiner, climb.optimum) if thorough else ():
             climb.rewitness(climb.optimum.path, climb.optimum.arrivals, ban)
         if climb.optimum is before or not thorough:
@@ -50,7 +53,7 @@ class _Climb:
     def shift(self, rng: np.random.Generator, thorough: bool) -> None:
         """Pattern search on the times of events, from long shifts down to one step."""
         instance = self._refiner.instance
-        shift = 2 ** int(np.log2(max(instance.problem.steps + 1 - instance.start, 8) / 6))
+        shift = 3 ** round(math.log(max(instance.problem.steps + 1 - instance.start, 8) / 8, 3))
         while shift >= 1 and not self.spent:
             before = self.optimum
             for first, last, way in _shifts(len(self._events), rng, thorough):
@@ -59,7 +62,7 @@ class _Climb:
                     *_shifted(self._refiner, self.optimum, self._events, moved, way * shift)
                 ):
                     pass
-            shift //= 2 if self.optimum is before else 1
+            shift //= 3 if self.optimum is before else 1
 
     def cross(self, most: int) -> None:
         """Pass the dearest round obstacles, or other agents, on the other side: they have no witness."""
@@ -171,12 +174,13 @@ def _events(refiner: Refiner, optimum: Optimum) -> list[int]:
 
 
 def _shifts(events: int, rng: np.random.Generator, thorough: bool) -> Iterator[tuple[int, int, int]]:
-    """Runs of events, and a direction: all of them, each alone, and then other runs."""
-    runs = [(0, events - 1)] if events else []
-    runs += [(int(event), int(event)) for event in rng.permutation(events)]
+    """Runs of events, and a direction: all of them and each alone, or if `thorough`, other runs."""
     if thorough:
         others = [(first, last) for first in range(events) for last in range(first + 1, events)]
-        runs += [others[index] for index in rng.permutation(len(others))[: 4 * events]]
+        runs = [others[index] for index in rng.permutation(len(others))[: 2 * events]]
+    else:
+        runs = [(0, events - 1)] if events else []
+        runs += [(int(event), int(event)) for event in rng.permutation(events)]
     for first, last in dict.fromkeys(runs):
         yield from ((first, last, way) for way in (1, -1))
 

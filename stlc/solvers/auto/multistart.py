@@ -1,4 +1,4 @@
-"""Multistart: which job to run next, and when to stop. New starts take turns with moves on optima."""
+"""Multistart: which job to run next. Starts from sampling and from the planner take turns with moves."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -8,34 +8,34 @@ import numpy as np
 from stlc.planning.run import Run
 from stlc.solvers.auto.incumbents import Incumbent, Incumbents
 from stlc.solvers.auto.options import Tuning
-from stlc.solvers.auto.pool import Pool, Worker
+from stlc.solvers.auto.pool import Job, Pool, Worker
 from stlc.solvers.auto.proof import disproof
 from stlc.solvers.auto.reroutes import Reroutes
 from stlc.solvers.auto.restarts import Restarts
+from stlc.solvers.auto.stopping import Patience
 
 ROUND = 4  # jobs planned at once; fixed, so that the thread count does not change the plan
+HEAVY = 0.1  # effort in a job, past which a round has half as many
+WORTH_A_THREAD = 5e-3  # effort in a job
 OPENINGS = 3  # routes that are tried for a first plan
-HEAVY = 0.5  # effort in a job, past which a round has half as many
-WORTH_A_THREAD = 5e-3  # of effort in a job
+SAMPLING_EFFORT = 1e-5  # of a sampled start, for each face at each step
 
 
 @dataclass(eq=False)
-class Arm:
+class Source:
     """One kind of start, and how it has done."""
 
     effort: float = 0.0
-    starts: int = 0
     cost: float = np.inf  # of its best optimum
-    is_needed: bool = False
 
 
 class Multistart:
     def __init__(self, run: Run, tuning: Tuning) -> None:
         self._run, self._tuning, self.pool = run, tuning, Pool(run, tuning)
         self.incumbents, self._restarts = Incumbents(run, self.pool.lead), Restarts(run, self.pool.lead)
-        size = run.instance.model.clauses.faces * (run.problem.steps - run.instance.start)
-        self._is_large = size > tuning.large
-        self._sampled, self._routed = Arm(effort=1e-5 * size * self._is_large), Arm(is_needed=self._is_large)
+        self._size = run.instance.model.clauses.faces * (run.problem.steps - run.instance.start)
+        self._sampled, self._routed = Source(), Source()
+        self._has_failed = False  # sampling, at a first plan
         self._starts = 0
         self._moving = 0.0  # the part of the effort that went into moves
 
@@ -43,50 +43,58 @@ class Multistart:
     def _reroutes(self) -> Reroutes:
         return Reroutes(self._run, self._tuning)
 
+    @cached_property
+    def _is_for_planner(self) -> bool:
+        return self._size > self._tuning.large and self._reroutes.has_choices
+
+    @property
+    def _is_open(self) -> bool:
+        return not (self.incumbents.solved or self._run.over or self._run.results.proof)
+
     def first_plan(self) -> None:
         """Sampling finds one soonest on a small mission, and the planner on a large one."""
-        run, found = self._run, self.incumbents
-        if self._is_large and self._reroutes.applies:
-            run.results.proof = disproof(run) if not self._open_with_routes() else None
-            return
-        self._open_with_samples()
-        if not (found.solved or run.over):
+        run = self._run
+        if self._is_for_planner:
+            self._sampled.effort = SAMPLING_EFFORT * self._size
+            self._open_with_routes(range(1))
+        else:
+            self._open_with_samples()
+        if self._is_open:
             run.offer_rest()
-            run.results.proof = None if found.solved else disproof(run)
-        if not (found.solved or run.over or run.results.proof):
-            self._routed.is_needed = True
-            self._open_with_routes()
-
-    def _open_with_routes(self) -> bool:
-        """Returns whether there is a plan."""
-        run, lead, found, reroutes = self._run, self.pool.lead, self.incumbents, self._reroutes
-        for attempt in range(OPENINGS):
-            if found.solved or run.over or not reroutes.applies:
-                break
-            run.report("routing")
-            seed, style = reroutes.opening(attempt)
-            found.effort += reroutes.spent()
-            if seed:
-                tracked = lead.track(seed, style)
-                found.take(tracked, optimal=False)
-                if not (found.solved or run.over):
-                    assert tracked.seed
-                    outcome = lead.follow(tracked.seed, style, found.rigour, tracked.path, any_plan=True)
-                    reroutes.learn(outcome)
-                    found.take(outcome, optimal=False)
-        return found.solved
+        if self._is_open:
+            run.results.proof = disproof(run)
+        if self._is_open:
+            self._has_failed = True
+            self._open_with_routes(range(self._is_for_planner, OPENINGS))
 
     def _open_with_samples(self) -> None:
-        run, lead, found = self._run, self.pool.lead, self.incumbents
-        run.report("searching")
+        lead, found = self.pool.lead, self.incumbents
+        self._run.report("searching")
         for attempt in self._restarts.openings():
             outcome = lead.search(attempt)
             found.take(outcome, optimal=False)
-            if not (found.solved or run.over):
+            if self._is_open:
                 assert outcome.path is not None
                 found.take(lead.refine(outcome.path, found.rigour, self._tuning.repair), optimal=False)
-            if found.solved or run.over:
+            if not self._is_open:
                 return
+
+    def _open_with_routes(self, attempts: range) -> None:
+        lead, found, reroutes = self.pool.lead, self.incumbents, self._reroutes
+        for attempt in attempts:
+            if not (self._is_open and reroutes.applies):
+                return
+            self._run.report("routing")
+            seed, style = reroutes.opening(attempt)
+            found.effort += reroutes.spent()
+            if seed is None:
+                continue
+            tracked = lead.track(seed, style)
+            found.take(tracked, optimal=False)
+            if self._is_open:
+                outcome = lead.follow(tracked.seed or seed, style, found.rigour, tracked.path)
+                reroutes.learn(outcome)
+                found.take(outcome, optimal=False)
 
     def resume(self, path: np.ndarray) -> None:
         """Start from a path that the plant may not follow: an earlier plan, or one made on the model."""
@@ -95,18 +103,12 @@ class Multistart:
         found.take(self.pool.lead.refine(path, found.rigour, self._tuning.fresh, detached=True))
 
     def improve(self, new_starts: bool = True) -> None:
-        found, advances, since = self.incumbents, -1, (0.0, 0)
-        while not self._run.over:
-            if found.advances > advances:
-                advances, since = found.advances, (found.effort, self._starts)
-            if self._is_enough(found.effort - since[0], self._starts - since[1]):
-                return
-            unfinished = self._unfinished()
-            if unfinished and ((4 if self._is_large else 2) * self._moving <= found.effort or not new_starts):
+        found, patience = self.incumbents, Patience(self._run, self.incumbents, self._tuning)
+        while not (self._run.over or patience.is_spent(self._starts)):
+            unfinished, share = self._unfinished(), self._moving / max(found.effort, 1e-300)
+            if unfinished and (share <= self._share_of_moves or not new_starts):
                 self._move(unfinished[: ROUND // 2])
-            elif (
-                found.closest and not found.solved and self._starts >= 12 and 3 * self._moving <= found.effort
-            ):
+            elif found.closest and not found.solved and self._starts >= 12 and share <= 1 / 3:
                 self._move_closest()
             elif new_starts:
                 self._start_anew()
@@ -121,76 +123,68 @@ class Multistart:
             found.take(self.pool.lead.settle(best, best.rigour, self._tuning.polish))
             self._run.offer_rest()
 
-    def _is_enough(self, idle: float, starts: int) -> bool:
-        """Given the effort and the starts since the last advance."""
-        found, tuning, run = self.incumbents, self._tuning, self._run
-        if not found.solved and not run.results.proof and run.options.time_limit is not None:
-            return False
-        if found.effort > tuning.most_effort:
-            return True
-        if not found.optima:
-            if run.results.proof or found.solved:
-                return starts >= 8 and (
-                    found.effort > 0.1 if run.results.proof else idle > tuning.least_effort
-                )
-            return (idle > 5 * tuning.patience and starts >= 48) or (
-                idle > tuning.patience and starts >= 1000
-            )
-        best = found.optima[0]
-        only_one = best.finds >= max(0.65 * self._starts, 24)
-        often_found = best.finds >= 4 and starts >= 32 and found.effort > tuning.least_effort
-        stale = idle > max(tuning.patience, found.effort / 3) and starts >= 24 and best.depth > 0
-        stale |= idle > max(3 * tuning.patience, found.effort / 2)
-        return stale or (best.depth == 2 and (only_one or often_found))
+    @property
+    def _share_of_moves(self) -> float:
+        """A route comes retimed already, so moves gain less on it."""
+        return 0.25 if self._is_for_planner else 0.5
 
     def _unfinished(self) -> list[Incumbent]:
-        optima = self.incumbents.optima
-        promising = optima[0].cost + self._tuning.promising * abs(optima[0].cost) if optima else 0
-        return [each for each in optima if each.depth < (2 if each.cost <= promising else 1)]
+        """The best optimum gets every move, and those near it the plain ones."""
+        best, *others = self.incumbents.optima or [None]
+        if best is None:
+            return []
+        bar = best.cost + self._tuning.promising * abs(best.cost)
+        return [best] * (not best.is_exhausted) + [
+            each for each in others if not each.depth and each.cost <= bar
+        ]
 
     @property
-    def _threaded(self) -> bool:
-        return self._is_large or self.incumbents.effort - self._moving > WORTH_A_THREAD * self._starts > 0
+    def _effort_of_a_start(self) -> float:
+        return (self.incumbents.effort - self._moving) / (self._starts + 1)
 
     @property
     def _allowance(self) -> float:
+        """The effort that one job may take for its moves."""
         return max(0.03, self.incumbents.effort / 5)
 
     def _start_anew(self) -> None:
-        found, arm = self.incumbents, self._next_arm()
-        count = ROUND // 2 if found.effort > HEAVY * (self._starts + 1) else ROUND
-        before = found.effort
-        if arm is self._routed:
-            self._run.report("routing")
-            drawn = [self._reroutes.draw(found.rigour, self._allowance / 2) for _ in range(count)]
-            jobs = [job for job in drawn if job]
-            found.effort += self._reroutes.spent()
-        else:
-            self._run.report("searching")
-            jobs = [self._restarts.draw(found.solved, found.rigour) for _ in range(count)]
-        for outcome in self.pool.run(jobs, self._threaded):
+        found, source, before = self.incumbents, self._next_source(), self.incumbents.effort
+        count = ROUND // 2 if self._effort_of_a_start > HEAVY else ROUND
+        for outcome in self.pool.run(self._draw(source, count), self._effort_of_a_start > WORTH_A_THREAD):
             found.take(outcome)
             if outcome.optimum and outcome.optimum.feasible:
-                arm.cost = min(arm.cost, outcome.optimum.cost)
+                source.cost = min(source.cost, outcome.optimum.cost)
             if outcome.seed:
                 self._reroutes.learn(outcome)
         self._starts += count
-        arm.starts += count
-        arm.effort += found.effort - before
+        source.effort += found.effort - before
 
-    def _next_arm(self) -> Arm:
+    def _draw(self, source: Source, count: int) -> list[Job]:
+        found = self.incumbents
+        if source is self._sampled:
+            self._run.report("searching")
+            return [self._restarts.draw(found.solved, found.rigour) for _ in range(count)]
+        self._run.report("routing")
+        drawn = [self._reroutes.draw(found.rigour, self._allowance / 2) for _ in range(count)]
+        found.effort += self._reroutes.spent()
+        jobs = [job for job in drawn if job]
+        if found.optima and found.optima[0].cost >= source.cost - self._tuning.same_cost * abs(source.cost):
+            found.optima[0].finds += 0.5 * (count - len(jobs))  # the planner knows nothing better
+        return jobs
+
+    def _next_source(self) -> Source:
         """Effort is shared out by how near each kind of start has come to the best."""
-        reroutes, arms = self._reroutes, (self._routed, self._sampled)
-        if not (reroutes.has_choices or (self._routed.is_needed and reroutes.applies)):
+        is_wanted = self._has_failed or self._size > self._tuning.large
+        if not (self._reroutes.has_choices or (is_wanted and self._reroutes.applies)):
             return self._sampled
-        best = min(arm.cost for arm in arms)
+        best = min(self._sampled.cost, self._routed.cost)
 
-        def share(arm: Arm) -> float:
-            if arm.cost <= best + self._tuning.same_cost * abs(best):
+        def share(source: Source) -> float:
+            if source.cost <= best + self._tuning.same_cost * abs(best):
                 return 1.0
-            return 0.3 if arm.cost <= best + self._tuning.promising * abs(best) else 0.1
+            return 0.3 if source.cost <= best + 0.05 * abs(best) else 0.1
 
-        return min(arms, key=lambda arm: arm.effort / share(arm))
+        return min(self._routed, self._sampled, key=lambda source: source.effort / share(source))
 
     def _move(self, chosen: list[Incumbent]) -> None:
         self._run.report("refining")
@@ -199,12 +193,13 @@ class Multistart:
             partial(move, optimum=each.optimum, key=self._restarts.key(), thorough=each.depth > 0)
             for each in chosen
         ]
-        for incumbent, outcome in zip(chosen, self.pool.run(jobs, self._threaded)):
+        for incumbent, outcome in zip(chosen, self.pool.run(jobs, self._effort_of_a_start > WORTH_A_THREAD)):
             self._moving += outcome.effort
             found.effort += outcome.effort
             if outcome.optimum and incumbent in found.optima:
-                incumbent.depth += outcome.exhausted
-                if outcome.optimum is not incumbent.optimum:
+                has_gained = outcome.optimum is not incumbent.optimum
+                incumbent.depth += outcome.exhausted or not (has_gained or self._allowance < HEAVY)
+                if has_gained:
                     found.admit(Incumbent(outcome.optimum, incumbent.depth, incumbent.finds), incumbent)
 
     def _move_closest(self) -> None:

@@ -29,7 +29,7 @@ class Tuning:
     # Refinement.
     repair: Schedule = Schedule(0.1, 0.1, 1e3, rounds=14, iterations=6, any_plan=True)  # towards a first plan
     fresh: Schedule = Schedule(0.03, 1e-3, 1e3)  # from a new route
-    move: Schedule = Schedule(5e-3, 1e-3, 1e3, rounds=16, hold=True)  # from near an optimum
+    move: Schedule = Schedule(5e-3, 1e-3, 1e3, rounds=20, iterations=8, hold=True)  # from near an optimum
     polish: Schedule = Schedule(2e-4, 1e-6, 1e4, iterations=40, hold=True, firm=True)  # the last digits
     tracking: Schedule = Schedule(0.02, 0.02, 1e2, rounds=3, iterations=10)  # a route, within the limits
     following: Schedule = Schedule(0.03, 1e-3, 3e4, hold=True, firm=True)  # from there
@@ -77,7 +77,9 @@ class Tuning:
     # Multistart.
     large: int = 6000  # faces times steps, from which the planner goes first
     same_cost: float = 2e-3  # optima whose costs differ by a smaller share are taken for one
-    promising: float = 0.04  # optima within this share of the best get every move
+    promising: float = 0.25  # optima within this share of the best get the plain moves
+    finds: float = 4  # starts that must lead to an optimum, before it counts as the best
+    idle_starts: int = 24  # with no gain, before it may stop
     least_effort: float = 0.5  # before an optimum that was found a few times counts as the best
     patience: float = 1.5  # effort with no gain, after which it stops
     most_effort: float = 18.0  # about the longest that a user will wait

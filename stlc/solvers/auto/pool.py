@@ -9,8 +9,7 @@ from queue import SimpleQueue
 import numpy as np
 
 from stlc.planning.run import Run
-from stlc.solvers.auto.following.follower import Follower
-from stlc.solvers.auto.following.retiming import Retimer
+from stlc.solvers.auto.following.stages import Style, follow
 from stlc.solvers.auto.following.tracking import Tracker
 from stlc.solvers.auto.ilqr.active_set import Overrides, Rigour
 from stlc.solvers.auto.ilqr.refine import Optimum, Refiner, Start
@@ -32,17 +31,6 @@ class Outcome:
     evidence: float = 1.0  # what it counts for, if it ends at an optimum that is known already
     exhausted: bool = False  # no move improves `optimum`
     seed: Seed | None = None  # the route that led to it
-
-
-@dataclass(frozen=True)
-class Style:
-    """How a route is followed."""
-
-    slack: float = 1.0  # see `Tracker`
-    hardening: float = (
-        1.5  # of the penalties between a team's bodies, in each round: slower packs a crowd better
-    )
-    effort: float = 0.0  # for retiming
 
 
 class Worker:
@@ -98,33 +86,11 @@ class Worker:
         seed, path = Tracker(refiner, style.slack).with_enough_time(seed, is_timed)
         return Outcome(refiner.effort, path=path, shortfall=0.0, seed=seed)
 
-    def follow(
-        self, seed: Seed, style: Style, rigour: Rigour, path: np.ndarray | None = None, any_plan: bool = False
-    ) -> Outcome:
+    def follow(self, seed: Seed, style: Style, rigour: Rigour, path: np.ndarray | None = None) -> Outcome:
         """From a `path` that tracks the seed, if there is one already."""
-        refiner, tuning, objective = self.refiner.restarted(), self.tuning, objective_of(self.instance)
-        follower = Follower(refiner, rigour, style.slack)
-        is_crowd = bool(follower.bodies.pairs) and not seed.is_coordinated
-        first = Follower(refiner, rigour, style.slack, alone=is_crowd)
-        schedule = replace(tuning.following, last_gap=5e-3) if is_crowd else tuning.following
-        if any_plan and not is_crowd:
-            schedule = replace(schedule, last_gap=schedule.first_gap, any_plan=True)
-        if path is None:
-            seed, path = follower.tracker.with_enough_time(seed, objective.is_timed)
-        found = first.refine(seed, path, schedule)
-        if found and not (any_plan and found.optimum.feasible):
-            found = Retimer(first, objective, found, 3 * refiner.effort + style.effort, any_plan).run()
-        if found and is_crowd and found.optimum.feasible:
-            found = follower.together(found, replace(tuning.crowding, hardening=style.hardening))
-            if found and not (any_plan and found.optimum.feasible):
-                found = follower.settled(found)
-            if found and (not found.optimum.feasible or (objective.is_timed and not any_plan)):
-                found = Retimer(
-                    follower, objective, found, 1.5 * refiner.effort + style.effort, any_plan
-                ).run()
-        elif is_crowd:
-            found = None
-        return Outcome(refiner.effort, found.optimum if found else None, seed=seed)
+        refiner = self.refiner.restarted()
+        optimum = follow(refiner, seed, style, rigour, path)
+        return Outcome(refiner.effort, optimum, seed=seed)
 
     def settle(self, optimum: Optimum, rigour: Rigour, schedule: Schedule) -> Outcome:
         """Refine an optimum further, or with more rigour."""

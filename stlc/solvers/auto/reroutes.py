@@ -6,10 +6,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from stlc.planning.run import Run
+from stlc.solvers.auto.following.stages import Style
 from stlc.solvers.auto.ilqr.active_set import Rigour
 from stlc.solvers.auto.ilqr.refine import Optimum
 from stlc.solvers.auto.options import Tuning
-from stlc.solvers.auto.pool import Job, Outcome, Style, Worker
+from stlc.solvers.auto.pool import Job, Outcome, Worker
 from stlc.solvers.auto.restarts import log_uniform
 from stlc.solvers.auto.routing.bodies import NOBODY, find_bodies
 from stlc.solvers.auto.routing.chart import Terrain
@@ -54,7 +55,8 @@ class Reroutes:
     def has_choices(self) -> bool:
         """Whether there is more to the route than sampling and moves soon cover."""
         walls = max((len(body.walls) for body in self._bodies), default=0)
-        return self.applies and (self.visits > 2 or walls > self._tuning.few_obstacles)
+        is_cluttered = walls > self._tuning.few_obstacles or any(self._run.instance.model.clauses.reads_data)
+        return self.applies and (self.visits > 3 or is_cluttered)
 
     def spent(self) -> float:
         """The planner's effort since this was last asked."""
@@ -68,7 +70,7 @@ class Reroutes:
         coordinated = self._is_direct != (attempt % 2 == 1)
         effort = FIRST_EFFORT * 10**attempt
         request = Request(self._key(), effort, Variation(pace=self._pace * 0.7**care), terrain, coordinated)
-        return self._seed(request), Style(slack=0.5**attempt, hardening=3.0)
+        return self._seed(request), Style(slack=0.5**attempt, hardening=3.0, any_plan=True)
 
     def draw(self, rigour: Rigour, effort: float) -> Job | None:
         """None for a route that is not worth following: one that is long, or was followed before."""

@@ -20,10 +20,7 @@ SHARING_GAIN = 1e-3  # of the cost: a smaller gain ends the sharing out
 class Retimer:
     """`found` is the best so far."""
 
-    def __init__(
-        self, follower: Follower, objective: Objective, found: Followed, until: float, any_plan: bool
-    ) -> None:
-        self._any_plan = any_plan
+    def __init__(self, follower: Follower, objective: Objective, found: Followed, until: float) -> None:
         self.found, self._follower, self._objective, self._until = found, follower, objective, until
         self._route, self._tried = found.seed.route, {found.seed.times.tobytes()}
         self._is_exact = all(follower.bodies[body].is_direct for body in found.seed.tracks)
@@ -31,9 +28,12 @@ class Retimer:
         self._holds_up = np.array([bool(stop.visit.arrivals) for stop in self._route.stops])
         self._is_timed = objective.is_timed and bool(self._holds_up.any())
 
-    def run(self) -> Followed:
+    def mend(self) -> Followed:
         self.found = self._mended(self.found, MENDING)
-        if self._any_plan or not self.found.optimum.feasible:
+        return self.found
+
+    def improve(self) -> Followed:
+        if not self.mend().optimum.feasible:
             return self.found
         if not self._is_timed:
             self._share_out()

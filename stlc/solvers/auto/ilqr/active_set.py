@@ -62,6 +62,11 @@ class ActiveSet:
     skin: np.ndarray | None  # by column; None where nothing is left out
     holds_faces: bool
 
+    @cached_property
+    def stretches(self) -> int:
+        """How many constraints are least values, which take several evaluations each."""
+        return int(np.count_nonzero(self.items.shares[:, END] > self.items.shares[:, START]))
+
 
 @dataclass(frozen=True, eq=False)
 class _Stretches:

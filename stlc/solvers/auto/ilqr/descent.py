@@ -110,7 +110,7 @@ class Descent:
             active.items.rows, active.items.shares.copy(), len(active.items.records)
         )
         crossings = clause_values.evaluate(self._table, items, path)
-        self.effort += 1.2e-5 + len(items.rows) * 3.5e-8 * (2 if len(path) > 2 and active.keys.size else 1)
+        self.effort += 1.2e-5 + (len(items.rows) + 3 * active.stretches) * 5e-8
         return self.weigh(problem, path, items, crossings)
 
     def weigh(self, problem: Subproblem, path: np.ndarray, items: Items, crossings: int) -> Point:

@@ -154,7 +154,7 @@ class _Rounds:
             outcome = self._minimise(rejoin=start.detached and turn == 0)
             cost, multipliers = self._objective(), self.point.multipliers
             bound = cost - 2 * outcome.expected - _dot(multipliers, self.point.rooms)  # the Lagrangian's
-            if bound > start.cutoff and turn:
+            if bound > start.cutoff + (0 if turn else self.gap * self.size) and (turn or not start.detached):
                 break
             violation = self._update_duals(outcome, multipliers)
             self._resize(cost)

@@ -130,7 +130,9 @@ class Space:
             gradients = gradients[worst] * sizes
             lengths = (aims - items.values)[worst] / ((gradients**2).sum(axis=1) + 1e-12) * (least < 0)
             longest = 2.0 ** min(turn + 1, PROJECTIONS)  # in sizes, which may be far too small
-            points[1:, :dimensions] += np.nan_to_num(gradients * lengths[:, None]).clip(-longest, longest) * sizes
+            points[1:, :dimensions] += (
+                np.nan_to_num(gradients * lengths[:, None]).clip(-longest, longest) * sizes
+            )
             self.effort += 6e-5 + len(rooms) * 8e-8
         return points[1:, :dimensions].reshape(positions.shape), (least >= 0).reshape(positions.shape[:2])
 

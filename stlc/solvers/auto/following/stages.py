@@ -1,0 +1,58 @@
+"""The stages from a seed to an optimum: track, refine, retime, and for a crowd, bring its bodies together."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stlc.solvers.auto.following.follower import Followed, Follower
+from stlc.solvers.auto.following.retiming import Retimer
+from stlc.solvers.auto.ilqr.active_set import Rigour
+from stlc.solvers.auto.ilqr.refine import Optimum, Refiner
+from stlc.solvers.auto.routing.objective import objective_of
+from stlc.solvers.auto.routing.route import Seed
+
+RETIMING = 2.0  # its effort, as a multiple of that of the stages before
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a route is followed."""
+
+    slack: float = 1.0  # see `Tracker`
+    hardening: float = 1.5  # of the penalties between bodies in each round; slower packs a crowd better
+    effort: float = 0.0  # for retiming, beyond its usual share
+    any_plan: bool = False  # stop at the first feasible path
+
+
+def follow(
+    refiner: Refiner, seed: Seed, style: Style, rigour: Rigour, path: np.ndarray | None
+) -> Optimum | None:
+    """`path` tracks the seed, if there is one already."""
+    tuning, objective = refiner.tuning, objective_of(refiner.instance)
+    follower = Follower(refiner, rigour, style.slack)
+    if path is None:
+        seed, path = follower.tracker.with_enough_time(seed, objective.is_timed)
+
+    def retimed(by: Follower, found: Followed | None) -> Followed | None:
+        if found is None:
+            return None
+        retimer = Retimer(by, objective, found, (1 + RETIMING) * refiner.effort + style.effort)
+        return retimer.mend() if style.any_plan else retimer.improve()
+
+    if seed.is_coordinated or not follower.bodies.pairs:
+        schedule = tuning.following
+        if style.any_plan:
+            schedule = replace(schedule, last_gap=schedule.first_gap, any_plan=True)
+        found = retimed(follower, follower.refine(seed, path, schedule))
+        return found.optimum if found else None
+
+    alone = Follower(refiner, rigour, style.slack, alone=True)
+    found = retimed(alone, alone.refine(seed, path, replace(tuning.following, last_gap=5e-3)))
+    if not (found and found.optimum.feasible):
+        return None
+    found = follower.together(found, replace(tuning.crowding, hardening=style.hardening))
+    if found and not (style.any_plan and found.optimum.feasible):
+        found = follower.settled(found)
+    if found and (objective.is_timed or not found.optimum.feasible):
+        found = retimed(follower, found)
+    return found.optimum if found else None
