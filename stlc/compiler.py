@@ -97,7 +97,8 @@ def _check_fits(instance: Instance, threads: int) -> None:
         + BYTES_AN_ENTRY * entries
     )
     needed = min(threads, MOST_WORKERS) * each_worker
-    what = f"{problem.steps:,} steps of {size:,} states and inputs and {instance.model.clauses.faces:,} comparisons"
+    faces = instance.model.clauses.faces
+    what = f"{problem.steps:,} steps of {size:,} states and inputs and {faces:,} comparisons"
     if METHODS[problem.settings.method] == METHODS["pi2"] and (rollouts := problem.settings.samples):
         needed += 8 * rollouts * len(problem.u)  # each rollout's float32 inputs, twice
         what += f", with {rollouts:,} samples,"

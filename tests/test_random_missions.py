@@ -1,18 +1,18 @@
-"""Random missions, with every claim of `solve` put to the slow semantics. STLC_FUZZ sets how many."""
+"""Random missions, with every claim of `solve` put to SciPy's integrator and the slow semantics.
+
+STLC_FUZZ sets how many there are of each kind.
+"""
 
 import os
 import random
 
 import numpy as np
 import pytest
-from reference import Trace
+from replay import ROUNDING, Rules, faults_of
 
 import stlc
-from stlc.ir.expr import TIME, walk
-from stlc.ir.formula import comparisons
 
-COUNT = int(os.environ.get("STLC_FUZZ", 24))
-ROUNDING = 1e-9
+COUNT = int(os.environ.get("STLC_FUZZ", 12))
 
 
 class Writer:
@@ -119,83 +119,55 @@ class Writer:
         return "\n".join(lines + [line for line, share in optional.items() if chance() < share]) + "\n"
 
 
-class Rules:
-    """The five rules of a solution. Arrays have a row for each variable."""
+def hazardous_mission(seed):
+    """A vehicle among obstacles that are thinner than its steps, with dynamics that are faster than them."""
+    rng = random.Random(seed)
+    steps, dt = rng.choice([6, 10, 16, 24]), rng.choice([0.1, 0.25, 0.5, 1])
+    horizon = steps * dt
+    speed = rng.choice([10, 16, 30]) / horizon
+    lag, swing = dt / rng.choice([5, 50, 200]), rng.choice([2, 7, 15]) / dt
+    dynamics = rng.choice(
+        [
+            f"p' = {speed} * u  v' = -v",
+            f"p' = v  v' = {4 * speed / horizon} * u",
+            f"p' = v  v' = ({speed} * u - v) / {lag}",
+            f"p' = {speed} * u + [0, v[0]]  v' = {swing} * [v[1], {speed / 4} * u[0] - v[0]]",
+            f"p' = {speed} * u + [0, {speed / 2} * sin({swing} * t)]  v' = -v",
+            f"p' = {speed} * u[0] * [cos(v[0]), sin(v[0])]  v' = [{2 / dt} * u[1], 0]",
+            f"p' = v  v' = ({speed} * u - v * sqrt(dot(v, v) + 1) / {speed}) / {10 * lag}",
+        ]
+    )
 
-    def __init__(self, problem):
-        self.problem = problem
+    def obstacle():
+        x, y, thin = round(rng.uniform(1, 5), 2), round(rng.uniform(-1, 1), 2), rng.choice([0.002, 0.02, 0.1])
+        return rng.choice(
+            [
+                f"not inside(p, [[{x}, -9], [{x + thin}, -9], [{x + thin}, {y}], [{x}, {y}]])",
+                f"not inside(p, [[{x}, {y - 1}], [{x + thin}, {y - 1}], [{x + 0.5}, {y + 1}]])",
+                f"(abs(p[0] - {x}) >= {thin} or abs(p[1] - {y}) <= 0.2)",
+                f"norm(p - [{x}, {y / 4}]) >= {rng.choice([thin, 0.5])}",
+                f"norm(p - [{x}, {y} + sin({swing} * t)]) >= 0.3",
+                f"abs(v[{rng.randrange(2)}]) <= {speed * rng.choice([0.3, 0.8])}",
+            ]
+        )
 
-    def trace(self, states, inputs, stride=1, known=()):
-        problem = self.problem
-        values = problem.bindings | dict(zip(problem.x, states)) | dict(zip(problem.u, inputs)) | dict(known)
-        times = np.arange(states.shape[1]) * problem.dt / stride
-        return Trace(times, values, stride, problem.margin)
-
-    def step(self, states, inputs, parts=1):
-        """Where the plant goes from each sample, after each of so many equal parts of a step."""
-        problem, span = self.problem, self.problem.dt / parts
-        equations, samples = problem.plant or problem.dynamics, self.trace(states, inputs)
-        held = {expr: samples.number(expr) for expr in walk(equations) if expr.op == "prev"}
-
-        def rates(x, lead):
-            trace = self.trace(x, inputs, known=held | {TIME: problem.times + lead})
-            return np.array([trace.number(equation) for equation in equations])
-
-        for lead in np.arange(parts) * span:
-            a = rates(states, lead)
-            if problem.integrator == "rk4":
-                b = rates(states + span / 2 * a, lead + span / 2)
-                c = rates(states + span / 2 * b, lead + span / 2)
-                a = (a + 2 * b + 2 * c + rates(states + span * c, lead + span)) / 6
-            states = a if problem.integrator == "discrete" else states + span * a
-            yield states[:, :-1]
-
-    def rollout(self, inputs):
-        states = np.tile(np.array(self.problem.initial)[:, None], inputs.shape[1])
-        for _ in range(self.problem.steps):  # each round settles one more sample
-            (states[:, 1:],) = self.step(states, inputs)
-        return states
-
-    def broken_limits(self, trace):
-        for limit in self.problem.limits:
-            equalities = [part for part in comparisons(limit.formula) if part.relation == "=="]
-            ranges = [np.ptp(trace.number(e)) for part in equalities for e in walk([part.left, part.right])]
-            values = trace.signal(limit.formula, "planned")[: 1 if limit.whole_plan else None]
-            judged = trace.stride == 1 or not limit.whole_plan
-            if judged and values.min() < -ROUNDING - 1e-6 * max(ranges, default=0):
-                yield f"limit {limit.text}"
-
-    def at_samples(self, trace):
-        yield from self.broken_limits(trace)
-        for task in self.problem.tasks:
-            if trace.signal(task.formula, "verdict")[0] != 1:
-                yield f"{task.name} is not satisfied"
-            if trace.signal(task.formula, "planned")[0] < task.margin - ROUNDING:
-                yield f"{task.name} misses its margin"
-
-    def between_samples(self, states, inputs):
-        if self.problem.integrator == "rk4":
-            parts = list(self.step(states, inputs, 10))
-        else:
-            parts = [states[:, :-1] + np.diff(states) * part / 10 for part in range(1, 11)]
-        allowed = np.maximum(0.01 * np.ptp(states, axis=1), ROUNDING * abs(states).max(axis=1))
-        if not (abs(parts[-1] - states[:, 1:]).max(axis=1) <= allowed + 1e-14).all():
-            yield "the step is too coarse"
-        fine = np.stack([states[:, :-1], *parts[:-1]], axis=2).reshape(len(states), -1)
-        trace = self.trace(np.hstack([fine, states[:, -1:]]), inputs.repeat(10, axis=1)[:, :-9], stride=10)
-        yield from (f"{fault} between samples" for fault in self.broken_limits(trace))
-        for task in self.problem.tasks:
-            if trace.signal(task.formula, "planned")[0] < -ROUNDING:
-                yield f"{task.name} fails between samples"
-
-    def faults(self, states, inputs):
-        expected = np.column_stack([self.problem.initial, *self.step(states, inputs)])
-        near = abs(states - expected) <= ROUNDING * (1 + abs(states).max(axis=1, keepdims=True))
-        if not near.all() or (inputs[:, -1] != inputs[:, -2]).any():
-            yield "the states are not the plant's"
-        yield from self.at_samples(self.trace(states, inputs))
-        if self.problem.integrator != "discrete":
-            yield from self.between_samples(states, inputs)
+    clear = " and ".join(obstacle() for _ in range(rng.choice([1, 2, 4, 14])))
+    goal = f"norm(p - [6, {rng.choice([0, 0.5, -1])}]) <= {rng.choice([0.1, 0.4])}"
+    demands = [
+        f"task eventually {goal}\ntask always ({clear})",
+        f"task eventually {goal}\nlimit {clear}",
+        f"task ({clear}) until {goal}",
+        f"task eventually always[0, {1.5 * dt}] {goal} and always[{dt / 2}, {horizon - dt / 2}] ({clear})",
+        f"task eventually {goal} and always (({clear}) or eventually[0, {1.5 * dt}] p[1] >= 1)",
+    ]
+    lines = [
+        f"horizon {horizon:g} step {dt}\nstate p = [0, 0]\nstate v = [0, 0]\ninput u[2]\nlimit norm(u) <= 1",
+        f"dynamics {{ {dynamics} }}",
+        rng.choice(demands),
+        f"margin {rng.choice([0, 0, 0, 0.02])}",
+        rng.choice(["minimize integral(dot(u, u))"] * 3 + [f"minimize time_to({goal})", ""]),
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def random_inputs(problem, rng, size):
@@ -224,7 +196,7 @@ def test_every_claim_about_a_random_mission_is_true(seed, record_property):
     rules = Rules(problem)
     with np.errstate(all="ignore"):
         if solution.status == "satisfied":
-            assert list(rules.faults(states, inputs)) == []
+            assert rules.faults(states, inputs) == []
             trace = rules.trace(states, inputs)
             robustness = {task.name: trace.signal(task.formula, "planned")[0] for task in problem.tasks}
             cost = problem.cost and pytest.approx(trace.number(problem.cost)[0], ROUNDING, ROUNDING)
@@ -237,19 +209,29 @@ def test_every_claim_about_a_random_mission_is_true(seed, record_property):
             assert any(rules.at_samples(rules.trace(rules.rollout(tried), tried))), tried
 
 
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_a_plan_among_thin_obstacles_holds_at_every_instant(seed, record_property):
+    print(text := hazardous_mission(seed))
+    solution = stlc.parse(text).solve(seed=seed, first=seed % 3 == 0, time_limit=0.3, threads=1)
+    record_property("status", solution.status)
+    assert solution.status != "satisfied" or faults_of(solution) == []
+
+
 @pytest.mark.parametrize(
     ("rate", "demand", "fault"),
     [
         ("u", "limit final(x) == 2.001", "limit final(x) == 2.001"),
-        ("u", "task eventually x > 2", "task1 is not satisfied"),
+        ("0", "task eventually x > 0", "task1 is not satisfied"),
         ("u", "task eventually x >= 1.9 margin 0.2", "task1 misses its margin"),
         ("u", "task always abs(x - 0.5) >= 0.1", "task1 fails between samples"),
         ("u", "limit abs(x - 0.5) >= 0.1", "limit abs(x - 0.5) >= 0.1 between samples"),
-        ("u - 2.5 * x", "", "the step is too coarse"),
+        ("u", "task (abs(x - 0.5) >= 0.01) until x >= 1", "task1 fails between samples"),
+        ("u", "task not eventually abs(x - 1.5) <= 0.01", "task1 fails between samples"),
+        ("u + cos(20 * t)", "task always[0, 1] x <= t + 0.048", "task1 fails between samples"),
     ],
 )
 def test_the_rules_catch_a_bad_plan(rate, demand, fault):
     text = f"horizon 2 step 1 state x = 0 input u dynamics {{ x' = {rate} }} {demand}"
     rules, inputs = Rules(stlc.parse(text).problem), np.ones((1, 3))
-    assert list(rules.faults(rules.rollout(inputs), inputs)) == [fault]
+    assert rules.faults(rules.rollout(inputs), inputs) == [fault]
     assert "the states are not the plant's" in rules.faults(rules.rollout(inputs) * 1.001, inputs)

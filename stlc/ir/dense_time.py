@@ -77,7 +77,7 @@ class DenseTime:
         return self.union((start - least, end - least) for start, end in times if end >= self._end - ROUNDING)
 
     def _until(self, window: Window, kept: Times, goal: Times) -> Times:
-        found = goal * (window.start == 0)
+        found = goal.copy() if window.start == 0 else []
         for stretch in kept:
             found += intersection([stretch], self._sometime(window, intersection([stretch], goal)))
         return self.union(found)

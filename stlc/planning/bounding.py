@@ -100,7 +100,7 @@ class Hierarchy:
         return nodes
 
     def search(self, roots: np.ndarray, controls: np.ndarray, boxes: np.ndarray, options: Search) -> Cells:
-        """Each of `roots` is a node, its first piece and the piece after its last. `boxes` are `boxes_of(controls)`."""
+        """A root is a node, its first piece and the piece after its last. `boxes` enclose `controls`."""
         jobs = np.zeros((len(roots), 5), np.int64)
         jobs[:, :3] = roots
         while True:

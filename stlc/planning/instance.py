@@ -34,7 +34,7 @@ class Instance:
         history: tuple[np.ndarray, np.ndarray] | None = None,
         plant: PythonPlant | None = None,
     ) -> None:
-        """`problem` has the model's structure. `history` is the states (k + 1, n) and inputs (k, m) so far."""
+        """`problem` has the model's structure. `history` holds k + 1 rows of states and k of inputs."""
         self.model, self.problem = model, problem or model.problem
         self.forecast, self.history, self.plant = forecast, history, plant
         self.start = len(history[1]) if history else 0  # the first sample whose input is free

@@ -97,7 +97,7 @@ class Integrator:
         steps: tuple[int, int],
         blocks: np.ndarray,
     ) -> None:
-        """`sizes` gives each column's scale. Values far from zero round coarsely, so they get longer steps."""
+        """`sizes` gives each column's scale. Values far from zero round coarsely, and get longer steps."""
         distance = max(1.0, np.abs(path[0] / sizes).max())
         stepping.linearise(
             self.stepper, path, sizes * (1e-7 * distance**0.5), jacobians, blocks, steps, NO_LOG

@@ -44,7 +44,7 @@ class Mesh:
 
 
 def mesh_of(model: Model, problem: Problem, forecast: Forecast | None, parts: int = 1) -> Mesh:
-    """Steps are cut into equal `parts`, and also where a signal changes or the dynamics switch by the clock."""
+    """Steps are cut into equal `parts`, and where a signal changes or the dynamics switch by the clock."""
     steps, dt = problem.steps, problem.dt
     cuts = [] if forecast is None else [forecast.times]
     for switch in model.derived(_clock_switches):

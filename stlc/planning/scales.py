@@ -260,7 +260,7 @@ class _Derivation:
         return int(min(typical, 4) if integrator.stepper.blocks[:, SWITCHES].any() else typical)
 
     def _trim(self, jacobian: np.ndarray, reach: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
-        """Find the inputs that best hold the start still, by Gauss-Newton steps. Returns whether they moved."""
+        """Gauss-Newton steps to the inputs that best hold the start still. Returns whether they moved."""
         count, inputs = len(self.model.problem.initial), self.inputs
         sizes, rest = self.sizes[inputs], self.start[inputs].copy()
         for attempt in range(3):

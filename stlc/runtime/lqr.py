@@ -50,7 +50,7 @@ def factorise(
     steps: tuple[int, int],
     doubts: np.ndarray,
 ) -> bool:
-    """Fill in the gains and pivots, with `damping` added to each input's curvature. False if it is not convex."""
+    """Fill in the gains and pivots, with `damping` added to each input's curvature. False if not convex."""
     jacobians, hessians, gains, pivots, _, scratch = problem
     q, to_go, product = scratch[0], scratch[1], scratch[2]
     for block in blocks:

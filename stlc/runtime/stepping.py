@@ -93,7 +93,7 @@ def _integrate(stepper: Stepper, block: int, span: float, node: int, rollouts: i
 def advance(stepper: Stepper, block: int, path: np.ndarray, k: int, rollouts: int, log: np.ndarray) -> None:
     """Take the variables in the frame's first columns through step k, into `reached`.
 
-    `path` gives the time and the signals. If `log` has rows, each substep of the first rollout is added to it.
+    `path` gives the time and the signals. If `log` has rows, it gets each substep of the first rollout.
     """
     frame, reached = stepper.frame, stepper.reached
     count, states = stepper.blocks[block, INTEGRATED], stepper.blocks[block, STATES]

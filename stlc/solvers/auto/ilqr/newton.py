@@ -75,7 +75,7 @@ def _add_pair(
 def assemble(
     stepper: Stepper, table: Table, items: Items, weights: np.ndarray, model: lqr.Quadratic, into: Assembly
 ) -> int:
-    """Add every item to the gradients and Hessians. Returns the number of couplings, which may exceed their room."""
+    """Add every item to the gradients and Hessians. Returns the couplings' count, which may pass their room."""
     jacobians, owners, coupled = model.jacobians, into.owners, np.int64(0)
     last = len(into.steps) - 1
     for item in range(len(items.rows)):
@@ -155,7 +155,7 @@ class Newton:
         self.solves = 0  # passes of the Riccati recursion so far
 
     def linearise(self, path: np.ndarray, steps: tuple[int, int], is_linear: np.ndarray) -> int:
-        """A linear block's Jacobians are found once, by long differences. Returns how many blocks took work."""
+        """A linear block's Jacobians are found once, by long differences. Returns how many took work."""
         integrator, sizes, jacobians = self._integrator, self._table.sizes, self.model.jacobians
         if is_linear.any() and not self._is_linearised.any():
             self._is_linearised = is_linear
@@ -182,7 +182,7 @@ class Newton:
     ) -> tuple[np.ndarray, float]:
         """The step, a row a sample, and the decrease that the model expects. That is NaN if it is not convex.
 
-        Conjugate gradients end after `most` iterations, or once the residual's square has fallen by `tolerance`.
+        Conjugate gradients end after `most` iterations, or once the squared residual falls by `tolerance`.
         """
         if not lqr.factorise(self._stepper, self.model, damping, self.blocks, steps, lqr.NO_DOUBTS):
             return self.into.gradients, np.nan

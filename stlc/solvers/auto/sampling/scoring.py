@@ -119,7 +119,8 @@ class Scoring:
 
 def _demands(model: Model) -> list[tuple[Formula, Kind]]:
     """Every requirement but the levels, and the plain bounds that no rollout can break."""
-    requirements, demands = model.requirements, []
+    requirements = model.requirements
+    demands: list[tuple[Formula, Kind]] = []
     for each in requirements.invariants:
         clauses = [
             n for n in each.clauses if each.kind == "task" or not _is_plain_bound(requirements.clauses[n])
@@ -131,7 +132,7 @@ def _demands(model: Model) -> list[tuple[Formula, Kind]]:
             demands.append(
                 (Eventually(Window(), tree.tree) if tree.kind == "arrival" else tree.tree, tree.kind)
             )
-    return demands  # type: ignore[return-value]
+    return demands
 
 
 def _is_plain_bound(clause: Clause) -> bool:
