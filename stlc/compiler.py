@@ -18,6 +18,7 @@ from pkgutil import resolve_name
 
 import numpy as np
 
+from stlc.codegen.ahead import expecting
 from stlc.errors import Span, StlcError
 from stlc.ir.problem import Problem
 from stlc.planning.instance import Instance
@@ -56,7 +57,9 @@ def solve(instance: Instance, options: Options, clock: Clock | None = None) -> R
     _check_fits(instance, options.threads)
     run = Run(instance, options, clock)
     method = resolve_name(METHODS[problem.settings.method])
-    with np.errstate(all="ignore"):  # rollouts may diverge, and then they lose
+    has_spare_core = problem.settings.method == "auto" and options.threads > 1
+    loops = resolve_name("stlc.solvers.auto.loops:LOOPS") if has_spare_core else ()
+    with np.errstate(all="ignore"), expecting(loops):  # rollouts may diverge, and then they lose
         with run.interruptible():
             if instance.is_random:
                 _solve_under_noise(run, method)

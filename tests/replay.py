@@ -22,13 +22,19 @@ class Chatters(Exception):
 
 
 class Samples(Trace):
-    """For a plan, a comparison that reads no state and no input is plainly true or false."""
+    """For a plan, what reads no state and no input is plainly true or false, and an equality has slack."""
 
     def _at(self, formula, i, mode, sign):
-        plain = isinstance(formula, f.Compare) and kinds(formula.value) <= {"time", "signal", "param"}
-        if plain and mode == "planned":
-            return math.inf * (super()._at(formula, i, "verdict", sign) or -sign)
+        if isinstance(formula, f.Compare) and mode != "robustness":
+            if kinds(formula.value) <= {"time", "signal", "param"} and mode == "planned":
+                return math.inf * (super()._at(formula, i, "verdict", sign) or -sign)
+            if formula.relation == ("==" if sign > 0 else "!=") and self._is_nearly_equal(formula, i):
+                return sign * (mode == "verdict")
         return super()._at(formula, i, mode, sign)
+
+    def _is_nearly_equal(self, formula, i):
+        ranges = [np.ptp(self.number(e)) for e in walk([formula.left, formula.right])]
+        return abs(self.number(formula.left) - self.number(formula.right))[i] <= ROUNDING + 1e-6 * max(ranges)
 
 
 class Instants(Trace):
@@ -147,10 +153,8 @@ class Rules:
 
     def at_samples(self, trace):
         for limit in self.problem.limits:
-            equalities = [part for part in f.comparisons(limit.formula) if part.relation == "=="]
-            ranges = [np.ptp(trace.number(e)) for part in equalities for e in walk([part.left, part.right])]
             values = trace.signal(limit.formula, "planned")[: 1 if limit.whole_plan else None]
-            if values.min() < -ROUNDING - 1e-6 * max(ranges, default=0):
+            if values.min() < -ROUNDING:
                 yield f"limit {limit.text}"
         for task in self.problem.tasks:
             if trace.signal(task.formula, "verdict")[0] != 1:

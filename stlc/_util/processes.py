@@ -1,12 +1,13 @@
 """A function in a process of its own, which can die or be stopped and take nothing else with it."""
 
+import atexit
 import os
 import pickle
 import signal
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -58,6 +59,16 @@ class Child:
             self.close()
             raise ChildProcessError(self._process.returncode)
         return answer.result()
+
+    def call_and_close(self, *arguments: Any) -> None:
+        """Without waiting, for a call whose result and failure do not matter."""
+
+        def call() -> None:
+            with closing(self), suppress(OSError, EOFError):
+                self._exchange(arguments)
+
+        atexit.register(self._process.kill)
+        Thread(target=call, daemon=True).start()
 
     def _exchange(self, arguments: tuple[Any, ...]) -> Any:
         pickle.dump(arguments, self._process.stdin)

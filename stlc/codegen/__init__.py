@@ -3,7 +3,8 @@
 emit, float32   expressions -> LLVM IR
 object_code     LLVM IR -> object code for this CPU, cached on disk
 native          object code -> a `Kernel` loaded in this process
-jit, jit_cache  numba loops, which call kernels by address, and their cache
+jit             numba loops, which call kernels by address; `jit_pipeline` compiles them, `jit_cache` keeps them
+ahead           loops compiled on a second core, from the annotations in `signatures`
 lookups         tables, polygons and maps: what kernels call to read them, by `lookup_entries`
 clock           the time that all of this takes
 """

@@ -4,10 +4,11 @@
 for vectors of float32 lanes. So one function serves both the monitor and the search.
 """
 
+import ctypes
 import operator
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any
 
 import numba
@@ -15,12 +16,14 @@ import numpy as np
 from llvmlite import ir
 from numba import float64, int64, types
 from numba.core import event
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from stlc._util.interrupts import uninterrupted
 from stlc.codegen.clock import start_clocks, stop_clocks
 from stlc.codegen.emit import LANES
 from stlc.codegen.jit_cache import cache_for
+from stlc.codegen.jit_pipeline import Pipeline
+from stlc.codegen.signatures import signature_of
 from stlc.errors import StlcError
 
 if numba.config.DISABLE_JIT:
@@ -33,15 +36,26 @@ WIDTH = LANES.width
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first use, to run without the GIL, and cache the result."""
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | options
-    dispatcher = numba.njit(function, **options)
+    dispatcher = numba.njit(function, pipeline_class=Pipeline, **options)
     dispatcher._cache = cache_for(function, options)
     dispatcher.compile = partial(_interruptible_between_passes, dispatcher.compile)
     return dispatcher
 
 
 def loop(function: Callable[..., Any]) -> Any:
-    """As `compiled`, for a function that allocates nothing. With no reference counting, it is quicker to call."""
+    """As `compiled`, for a function that allocates nothing. It is quicker to call."""
     return compiled(function, _nrt=False)
+
+
+def by_address(function: Callable[..., Any]) -> Any:
+    """As `loop`, for a function that a kernel calls. Its annotations give its signature."""
+    return compiled(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=False)
+
+
+@cache
+def address_of(function: Any) -> int:
+    function.compile(signature := signature_of(function))
+    return types.CompileResultWAP(function.overloads[signature]).address
 
 
 def _interruptible_between_passes(compile_loop: Callable[[Any], Any], signature: Any) -> Any:
@@ -77,9 +91,16 @@ event.register("numba:compiler_lock", _OnTheCompileClock())
 
 
 # Helpers that only compiled code calls. They allocate nothing, so they skip reference counting.
-_helper = partial(numba.njit, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
-inner: Any = _helper()
-inlined: Any = _helper(forceinline=True)  # for hot calls: passing a tuple of arrays costs some 100 ns
+INNER = {
+    "pipeline_class": Pipeline,
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+INLINED = INNER | {"forceinline": True}  # for hot calls: passing a tuple of arrays costs some 100 ns
+inner: Any = numba.njit(**INNER)
+inlined: Any = numba.njit(**INLINED)
 
 
 class Vector(types.Type):
@@ -177,14 +198,28 @@ def call(builder: Any, kernel: Any, rows: Any, scalars: Any, start: Any, stop: A
     builder.call(builder.inttoptr(kernel, kind.as_pointer()), [rows, scalars, start, stop])
 
 
-def _lane_operator(symbol: Any, instruction: str) -> None:
-    @primitive(lanes(lanes, lanes))
-    def lanewise(builder: Any, left: Any, right: Any) -> Any:
-        return getattr(builder, instruction)(left, right, flags=("contract",))
+def stream_of(rng: np.random.Generator) -> tuple[int, int]:
+    """For `uniform`, as long as `rng` lives. numba's own support for generators takes long to compile."""
+    interface = rng.bit_generator.ctypes
+    return ctypes.cast(interface.next_double, ctypes.c_void_p).value or 0, interface.state_address
 
-    @overload(symbol, jit_options={"forceinline": True})
-    def typed(left, right):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
-        return (lambda left, right: lanewise(left, right)) if left == right == lanes else None
+
+@primitive(float64(types.UniTuple(int64, 2)))
+def uniform(builder: Any, stream: Any) -> Any:
+    """What `rng.random()` would give."""
+    function, state = (builder.extract_value(stream, index) for index in range(2))
+    kind = ir.FunctionType(ir.DoubleType(), [state.type])
+    return builder.call(builder.inttoptr(function, kind.as_pointer()), [state])
+
+
+def _lane_operator(symbol: Any, instruction: str) -> None:
+    @type_callable(symbol)
+    def typed(_: Any) -> Any:
+        return lambda left, right: lanes if left == right == lanes else None
+
+    @lower_builtin(symbol, lanes, lanes)
+    def write(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args, flags=("contract",))
 
 
 for _symbol, _instruction in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):

@@ -24,6 +24,7 @@ from numba.core.serialize import dumps
 from numba.core.sigutils import normalize_signature
 
 from stlc._util.cache import keep, recall
+from stlc.codegen.ahead import on_cache_miss
 
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"(?:from|import) (stlc[\w.]*)")
@@ -45,7 +46,9 @@ class _Cache(NullCache):
         # numba would first import all that it can compile, which takes longer than most commands.
         rtsys.initialize(context)
         stored = recall("functions", self._key(signature, context.codegen()))
-        return stored and CompileResult._rebuild(context, *pickle.loads(stored))
+        if stored is None:
+            return on_cache_miss()
+        return CompileResult._rebuild(context, *pickle.loads(stored))
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if not result.library.has_dynamic_globals:

@@ -5,8 +5,6 @@ Compiled, a lookup is `void f(memory, rows, count)`: two addresses, and the leng
 
 import ctypes
 from collections.abc import Callable
-from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -17,18 +15,17 @@ _Signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int
 
 def resolve(target: Field | Lookup) -> np.ndarray | int:
     """What a kernel's external symbol stands for."""
-    return target.memory if isinstance(target, Field) else _entry(target.name).address
+    return target.memory if isinstance(target, Field) else _entry(target.name)
 
 
-@cache
-def _entry(name: str) -> Any:
-    from stlc.codegen.lookup_entries import entry  # only now, since it imports numba
+def _entry(name: str) -> int:
+    from stlc.codegen import jit, lookup_entries  # only now, since they import numba
 
-    return entry(name)
+    return jit.address_of(getattr(lookup_entries, name))
 
 
 def _on_arrays(lookup: Lookup) -> Callable[[np.ndarray, np.ndarray], None]:
-    function = _Signature(_entry(lookup.name).address)
+    function = _Signature(_entry(lookup.name))
 
     def loop(memory: np.ndarray, rows: np.ndarray) -> None:
         function(memory.ctypes.data, rows.ctypes.data, rows.shape[1])

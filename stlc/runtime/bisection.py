@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stlc.codegen.jit import call, inner, loop
+from stlc.codegen.signatures import Flags1, Floats1, Floats2, Floats3, Ints1, Ints2
 from stlc.runtime.clause_kernels import CENTRE, FASTEST, HIGH, LOW, SLOWEST
 
 # The columns of `Tree.nodes`. A node with one member is a clause, whose number is in LEFT.
@@ -21,29 +22,29 @@ COARSE = 7  # halvings of a piece, once the budget is spent
 
 
 class Tree(NamedTuple):
-    nodes: np.ndarray
-    slots: np.ndarray  # a column of the curve, or that many places past them in `scalars`
-    scalars: np.ndarray  # a row of the least and greatest value for each
+    nodes: Ints2
+    slots: Ints1  # a column of the curve, or that many places past them in `scalars`
+    scalars: Floats2  # a row of the least and greatest value for each
 
 
 class Search(NamedTuple):
     depth: int  # halvings of a piece. At zero, each piece that is not proved is found, and none is halved.
     budget: int  # of bounds, for each root
     first_only: bool  # a piece in which a cell was found is not searched further
-    padding: np.ndarray  # by column: how far the curve may move, where `depth` is zero
+    padding: Floats1  # by column: how far the curve may move, where `depth` is zero
     margins: bool = False  # whether they count
 
 
 class Scratch(NamedTuple):
-    frame: np.ndarray  # a kernel's scalars
-    results: np.ndarray  # its low, high and centre
-    outputs: np.ndarray  # their addresses
-    stack: np.ndarray
-    controls: np.ndarray
+    frame: Floats1  # a kernel's scalars
+    results: Floats1  # its low, high and centre
+    outputs: Ints1  # their addresses
+    stack: Ints2
+    controls: Floats1
 
 
 @loop
-def enclose(curve: np.ndarray, boxes: np.ndarray) -> None:
+def enclose(curve: Floats3, boxes: Floats3) -> None:
     """Fill a binary heap of boxes, [node, column, low or high], whose leaves hold the curve's pieces."""
     leaves = len(boxes) // 2
     for node in range(len(boxes) - 1, 0, -1):
@@ -83,13 +84,13 @@ def _restrict(controls: np.ndarray, start: float, end: float, frame: np.ndarray,
 @loop
 def search(
     tree: Tree,
-    roots: np.ndarray,
-    curve: np.ndarray,
-    boxes: np.ndarray,
+    roots: Ints2,
+    curve: Floats3,
+    boxes: Floats3,
     options: Search,
     scratch: Scratch,
-    found: np.ndarray,
-    marks: np.ndarray,
+    found: Floats2,
+    marks: Flags1,
 ) -> int:
     """List the cells in which a clause fails, and return their number, which may exceed the room in `found`.
 

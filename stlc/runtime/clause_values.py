@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stlc.codegen.jit import call, inlined, inner, loop
+from stlc.codegen.signatures import Flags1, Floats1, Floats2, Ints1, Ints2
 from stlc.runtime.clause_kernels import FACE, GRADIENT, SETTINGS, VALUE
 
 # The columns of `Table.clauses`. Its slots and its Hessian's pairs are ranges of `slots` and `pairs`.
@@ -27,26 +28,26 @@ CANCELLED = 0.1  # a blended gradient's squared length, against its parts', wher
 class Table(NamedTuple):
     """One thread's view of a set of clauses."""
 
-    clauses: np.ndarray
-    slots: np.ndarray  # a path's column, or that many places past them in `scalars`
-    pairs: np.ndarray
-    continuous: np.ndarray  # by column: whether it changes between nodes
-    sizes: np.ndarray  # by column
-    scalars: np.ndarray
+    clauses: Ints2
+    slots: Ints1  # a path's column, or that many places past them in `scalars`
+    pairs: Ints2
+    continuous: Flags1  # by column: whether it changes between nodes
+    sizes: Floats1  # by column
+    scalars: Floats1
     first_sample: int  # the place in `scalars` of the flag for `prev`
-    frame: np.ndarray  # a kernel's scalars
-    rates: np.ndarray  # of its moving slots
-    spare: np.ndarray  # a gradient
+    frame: Floats1  # a kernel's scalars
+    rates: Floats1  # of its moving slots
+    spare: Floats1  # a gradient
 
 
 class Items(NamedTuple):
     """Each is a clause at a point, or at its least between START and END if END is later."""
 
-    rows: np.ndarray
-    shares: np.ndarray
-    values: np.ndarray
-    records: np.ndarray
-    outputs: np.ndarray  # the addresses of the first records, which are the kernels' table
+    rows: Ints2
+    shares: Floats2
+    values: Floats1
+    records: Floats1
+    outputs: Ints1  # the addresses of the first records, which are the kernels' table
 
 
 @inlined
@@ -125,7 +126,7 @@ def _least(table: Table, items: Items, item: int, path: np.ndarray) -> bool:
 
 
 @loop
-def evaluate(table: Table, items: Items, path: np.ndarray) -> int:
+def evaluate(table: Table, items: Items, path: Floats2) -> int:
     """Fill in the items' values and records. Returns how many go right through a wall."""
     crossings = 0
     for item in range(len(items.rows)):

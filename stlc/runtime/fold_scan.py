@@ -5,14 +5,11 @@ any kernel, by its address, and a mission with no such scan never compiles it.
 """
 
 from collections.abc import Iterable, Mapping
-from functools import cache
-from typing import Any
 
 import numpy as np
-from numba import types
 
 from stlc.codegen.emit import Layout
-from stlc.codegen.jit import ONE_TRACE, call, compiled, load, load_index, store
+from stlc.codegen.jit import ONE_TRACE, address_of, by_address, call, load, load_index, store
 from stlc.codegen.native import build
 from stlc.ir.expr import Expr
 from stlc.ir.shapes import ACCUMULATED
@@ -24,7 +21,8 @@ KERNEL, COPY, MEMBERS, ROW_COUNT, ROWS, SCALAR_COUNT, SCALARS, CONSTANTS = range
 OWN_TABLE, OWN_SCALARS, OUT, INITIAL, START, STOP = range(8, 14)
 
 
-def _fold(table: int, scalars: int, job: int, unused: int) -> None:
+@by_address
+def run_fold(table: int, scalars: int, job: int, unused: int) -> None:
     own_table, own_scalars = load_index(job, OWN_TABLE), load_index(job, OWN_SCALARS)
     row_count, scalar_count = load_index(job, ROW_COUNT), load_index(job, SCALAR_COUNT)
     out = load_index(table, load_index(job, OUT))
@@ -44,12 +42,6 @@ def _fold(table: int, scalars: int, job: int, unused: int) -> None:
                 source = scalars if place >= 0 else load_index(job, CONSTANTS)
                 store(own_scalars, slot, load(ONE_TRACE, source, place if place >= 0 else ~place))
             call(load_index(job, KERNEL), own_table, own_scalars, start, stop)
-
-
-@cache
-def _entry() -> Any:
-    function = compiled(_fold, no_cfunc_wrapper=False)
-    return types.CompileResultWAP(function.get_compile_result(types.none(*[types.int64] * 4)))
 
 
 class FoldScan:
@@ -74,7 +66,7 @@ class FoldScan:
         where |= {leaf: ~place for place, leaf in enumerate(constants)}
         self._scalars = np.array([[where[leaf] for leaf in member] for member in loop.scalars], np.int64)
         self._constants = np.array([leaf.data for leaf in constants])
-        self.address: int = _entry().address
+        self.address: int = address_of(run_fold)
 
     def job(self, start: int, stop: int) -> list[np.ndarray]:
         """The job for some samples, followed by the memory that it points to."""

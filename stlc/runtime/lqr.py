@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stlc.codegen.jit import loop
+from stlc.codegen.signatures import Floats1, Floats2, Floats3, Ints1
 from stlc.runtime.stepping import FREE, SIZE, STATES, Stepper
 
 NO_DOUBTS = np.zeros(0)
@@ -21,12 +22,12 @@ NO_DOUBTS = np.zeros(0)
 class Quadratic(NamedTuple):
     """Arrays are indexed by sample or node, then by a variable's column, then by place within its block."""
 
-    jacobians: np.ndarray
-    hessians: np.ndarray
-    gains: np.ndarray
-    pivots: np.ndarray  # [sample, column]: minus one over the curvature at each eliminated variable
-    costates: np.ndarray  # [sample, column]: the gradient of the cost to go, as the last `solve` found it
-    scratch: np.ndarray  # three square matrices of a block's size
+    jacobians: Floats3
+    hessians: Floats3
+    gains: Floats3
+    pivots: Floats2  # [sample, column]: minus one over the curvature at each eliminated variable
+    costates: Floats2  # [sample, column]: the gradient of the cost to go, as the last `solve` found it
+    scratch: Floats3  # three square matrices of a block's size
 
     @classmethod
     def zeros(cls, stepper: Stepper) -> Quadratic:
@@ -45,10 +46,10 @@ class Quadratic(NamedTuple):
 def factorise(
     stepper: Stepper,
     problem: Quadratic,
-    damping: np.ndarray,
-    blocks: np.ndarray,
+    damping: Floats1,
+    blocks: Ints1,
     steps: tuple[int, int],
-    doubts: np.ndarray,
+    doubts: Floats1,
 ) -> bool:
     """Fill in the gains and pivots, with `damping` added to each input's curvature. False if not convex."""
     jacobians, hessians, gains, pivots, _, scratch = problem
@@ -108,9 +109,9 @@ def factorise(
 def solve(
     stepper: Stepper,
     problem: Quadratic,
-    gradients: np.ndarray,
-    direction: np.ndarray,
-    blocks: np.ndarray,
+    gradients: Floats2,
+    direction: Floats2,
+    blocks: Ints1,
     steps: tuple[int, int],
 ) -> float:
     """Write the minimiser into `direction`, a row a sample. Returns by how much it lowers the quadratic."""

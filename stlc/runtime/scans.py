@@ -9,8 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from stlc.codegen.jit import below, call, compiled, inlined, inner, lesser, load, load_index, splat, store
-from stlc.runtime.sliding import slide
+from stlc.codegen.jit import (
+    below,
+    call,
+    compiled,
+    inlined,
+    inner,
+    lesser,
+    load,
+    load_index,
+    loop,
+    splat,
+    store,
+)
+from stlc.runtime.sliding import slide_one_trace
 
 WINDOWS, WHOLE = ("lowest", "highest", "total", "until", "until_total"), ("integral", "final", "arrival")
 KINDS = ("kernel", *WINDOWS, "prev", *WHOLE, "blend", "fold")  # the last two run as kernels
@@ -113,9 +125,9 @@ def run_steps(like: Any, plan: int) -> None:
             continue
         out, left = load_index(table, load_index(step, OUT)), load_index(table, load_index(step, LEFT))
         window = load_index(step, NEAR), load_index(step, FAR), load_index(step, EDGES)
-        if isinstance(like, np.float64) and kind < 0:
+        if kind == SLIDE:
             sign, bounds = float(load_index(step, RIGHT)), (window[2], load_index(step, PAST))
-            slide(out, left, sign, (start, stop), window[:2], bounds)
+            slide_one_trace(like, (out, left), sign, (start, stop), window[:2], bounds)
             continue
         rows = out, left, load_index(table, load_index(step, RIGHT)), spare
         mirrored = size - stop, size - start, size, size - 1, -1
@@ -139,8 +151,8 @@ def run_steps(like: Any, plan: int) -> None:
                 store(out, i, value)
 
 
-@compiled
-def run(like: Any, plan: int, traces: int, moves: int, rows: int) -> None:
+@loop
+def run(like: float, plan: int, traces: int, moves: int, rows: int) -> None:
     """Run a plan on each trace of a batch. After each, the table's rows move on by the bytes at `moves`."""
     table = load_index(plan, 1)
     for _ in range(traces):

@@ -10,8 +10,9 @@ import numpy as np
 from llvmlite import ir
 from numba import float64, int64, types
 from numba.core import cgutils
+from numba.extending import overload
 
-from stlc.codegen.jit import Vector, inner, lesser, pointer, primitive, repeated, shuffled, store
+from stlc.codegen.jit import INNER, Vector, lesser, pointer, primitive, repeated, shuffled, store
 
 EIGHT = 8  # rows need this much room past their end
 NARROW = 12  # a window of fewer samples is quicker to fold directly
@@ -73,10 +74,18 @@ def _running(way: int) -> Any:
 prefixes, suffixes = _running(1), _running(-1)
 
 
-@inner
-def slide(out: int, row: int, sign: float, span: Any, window: Any, bounds: Any) -> None:
+def slide_one_trace(like: Any, rows: Any, sign: float, span: Any, window: Any, bounds: Any) -> None:
+    """For compiled code. Lanes never slide, so for them there is nothing to compile."""
+
+
+@overload(slide_one_trace, jit_options=INNER, strict=False)
+def _for_type(like: Any, *_: Any) -> Any:
+    return _slide if like == float64 else slide_one_trace
+
+
+def _slide(like: Any, rows: Any, sign: float, span: Any, window: Any, bounds: Any) -> None:
     """Over row[i + near : i + far]. The fringes are running folds within a register."""
-    (start, stop), (near, far), (low, high) = span, window, bounds
+    (out, row), (start, stop), (near, far), (low, high) = rows, span, window, bounds
     if far - near < NARROW:
         for i in range(start, stop, EIGHT):
             folded = everywhere(np.inf)

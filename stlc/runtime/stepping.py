@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stlc.codegen.jit import call, inlined, loop
+from stlc.codegen.signatures import Flags1, Floats1, Floats2, Floats3, Ints1, Ints2
 
 # The columns of `Stepper.blocks`. Of a block's variables, the first INTEGRATED are the mission's states,
 # the first STATES include memories, and the rest up to SIZE are inputs. The states from FREE on are levels.
@@ -24,15 +25,15 @@ SHORTEST = 2.0**-32  # of a segment
 class Stepper(NamedTuple):
     """One thread's tables and scratch memory."""
 
-    blocks: np.ndarray
-    members: np.ndarray  # by block: the column of each of its variables
-    scalars: np.ndarray  # by block
-    first: np.ndarray  # the node of each sample
-    spans: np.ndarray  # the length of each segment
-    continuous: np.ndarray  # by column: whether it changes between samples
-    frame: np.ndarray  # what the kernels read and write: a row a value, a column a rollout
-    table: np.ndarray  # the addresses of its rows
-    reached: np.ndarray  # the states after `advance`: [node of the step, state, rollout]
+    blocks: Ints2
+    members: Ints2  # by block: the column of each of its variables
+    scalars: Floats2  # by block
+    first: Ints1  # the node of each sample
+    spans: Floats1  # the length of each segment
+    continuous: Flags1  # by column: whether it changes between samples
+    frame: Floats2  # what the kernels read and write: a row a value, a column a rollout
+    table: Ints1  # the addresses of its rows
+    reached: Floats3  # the states after `advance`: [node of the step, state, rollout]
     time_column: int  # the signals follow it
     signals: int
     dt: float
@@ -135,19 +136,19 @@ def advance_all(
 class Feedback(NamedTuple):
     """Each input is the reference's, plus its gains times the deviations of the block's earlier variables."""
 
-    reference: np.ndarray  # a path
-    gains: np.ndarray  # [step, column, variable of the block]; with no steps, the loop is open
+    reference: Floats2  # a path
+    gains: Floats3  # [step, column, variable of the block]; with no steps, the loop is open
 
 
 @loop
 def roll(
     stepper: Stepper,
-    path: np.ndarray,
+    path: Floats2,
     feedback: Feedback,
-    saturation: tuple[int, np.ndarray, np.ndarray],
-    blocks: np.ndarray,
+    saturation: tuple[int, Ints1, Floats1],
+    blocks: Ints1,
     steps: tuple[int, int],
-    log: np.ndarray,
+    log: Floats2,
 ) -> None:
     """Fill in some blocks of a path over a range of steps.
 
@@ -187,12 +188,12 @@ def roll(
 @loop
 def linearise(
     stepper: Stepper,
-    path: np.ndarray,
-    fd_steps: np.ndarray,
-    jacobians: np.ndarray,
-    blocks: np.ndarray,
+    path: Floats2,
+    fd_steps: Floats1,
+    jacobians: Floats3,
+    blocks: Ints1,
     steps: tuple[int, int],
-    log: np.ndarray,
+    log: Floats2,
 ) -> None:
     """Fill `jacobians[node, column, j]`: a state at a node, by its block's variable j at the sample before.
 

@@ -7,8 +7,10 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from pkgutil import resolve_name
 
 import llvmlite.binding as llvm
+import numpy as np
 import pytest
 
 import stlc
@@ -16,7 +18,9 @@ from stlc._util import cache
 from stlc.codegen import jit_cache, object_code
 from stlc.codegen.emit import SERIES, emit
 from stlc.codegen.jit import compiled
+from stlc.codegen.signatures import signature_of
 from stlc.ir.expr import var
+from stlc.solvers.auto.loops import LOOPS
 
 X = var("state", 0)
 CUBE = emit(SERIES, {X: 0}, {}, [], {1: X * X * X}).text
@@ -100,3 +104,28 @@ def test_the_cache_stays_near_its_limit_and_keeps_what_is_used(tmp_path, monkeyp
 def test_a_disabled_jit_is_named(shell, tmp_path):
     done = shell("stlc example stay m.stl; NUMBA_DISABLE_JIT=1 stlc solve m.stl")
     assert done.returncode == 2 and "NUMBA_DISABLE_JIT" in done.stderr
+
+
+def test_a_loop_is_compiled_ahead_for_the_arguments_that_it_gets():
+    """Otherwise the second core's work is wasted."""
+    mission = stlc.parse("""horizon 8 step 0.5  state p = [0, 0]  input u[2]  limit norm(u) <= 1
+        dynamics { p' = u }  minimize integral(dot(u, u))
+        task eventually norm(p - [3, 0]) <= 0.2 and always norm(p - [1.5, 0]) >= 0.5""")
+    mission.solve(time_limit=0.2, threads=1)
+    for loop in map(resolve_name, LOOPS[1:]):  # the first also runs on lanes
+        assert set(loop.signatures) <= {signature_of(loop)}
+
+
+def test_a_loop_reads_and_writes_elements_as_numpy_does():
+    def copy(source, target):
+        for i in range(len(source)):
+            for j in range(source.shape[1]):
+                target[j, 1, i] = max(min(source[i, j], 7), int(2.5))
+
+    source = np.arange(12, dtype=np.int32).reshape(3, 4)
+    for given in (source, source[:, ::2]):
+        target = np.zeros((given.shape[1], 2, 3))
+        compiled(copy)(given, target)
+        assert (target[:, 1] == given.clip(2, 7).T).all() and not target[:, 0].any()
+    with pytest.raises(Exception, match="cannot count from the end"):
+        compiled(lambda row: row[-1])(source[0])

@@ -11,8 +11,9 @@ from stlc.ir.expr import TIME, evaluate, variables
 from stlc.runtime import lqr
 from stlc.runtime.stepping import SIZE, STATES
 
-BLOCKS = """horizon 5 step 1  state x = [0, 0, 0]  state y[12] = 0  input u[2]  input v[12]
-    dynamics { x' = [x[1] + u[0], x[2], u[1]]  y' = v }  task eventually x[0] >= 1 and eventually sum(y) >= 1"""
+BLOCKS = """horizon 5 step 1  state x = [0, 0, 0]  state y = zeros(15)  input u[2]  input v[15]
+    dynamics { x' = [x[1] + u[0], x[2], u[1]]  y' = v }
+    task eventually x[0] >= 1 and eventually sum(y) >= 1"""
 X, Y = variables("state", 2)
 
 
@@ -47,11 +48,11 @@ def test_the_riccati_recursion_solves_the_kkt_system(seed, first, last):
 
     found = np.zeros(gradients.shape)
     assert len(integrator.blocks) > 1
-    assert lqr.factorise(stepper, problem, damping, integrator.blocks, (first, last))
+    assert lqr.factorise(stepper, problem, damping, integrator.blocks, (first, last), np.zeros(0))
     decrease = lqr.solve(stepper, problem, gradients, found, integrator.blocks, (first, last))
     np.testing.assert_allclose(found, expected, atol=1e-9)
     assert decrease == pytest.approx(-(gradients * expected).sum() / 2)
-    assert not lqr.factorise(stepper, problem, damping - 1e6, integrator.blocks, (first, last))
+    assert not lqr.factorise(stepper, problem, damping - 1e6, integrator.blocks, (first, last), np.zeros(0))
 
 
 def errors(method, span):

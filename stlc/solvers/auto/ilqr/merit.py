@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stlc.codegen.jit import loop
+from stlc.codegen.signatures import Flags1, Floats1, Floats2
 
 # The rows of a point's weights, by which each item's derivatives enter the quadratic model.
 GRADIENT, OUTER_PRODUCT, HESSIAN = range(3)
@@ -21,18 +22,18 @@ GRADIENT, OUTER_PRODUCT, HESSIAN = range(3)
 class Duals(NamedTuple):
     """An entry for each constraint, in units of its size."""
 
-    multipliers: np.ndarray
-    penalties: np.ndarray
+    multipliers: Floats1
+    penalties: Floats1
 
 
 @loop
 def augment(
-    values: np.ndarray,
-    is_equality: np.ndarray,
+    values: Floats1,
+    is_equality: Flags1,
     duals: Duals,
     barrier: float,
     back_off: float,
-    weights: np.ndarray,
+    weights: Floats2,
 ) -> float:
     """What the constraints add to the merit. Fills the last columns of `weights`, one for each.
 

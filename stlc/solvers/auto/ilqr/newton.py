@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stlc.codegen.jit import inlined, loop
+from stlc.codegen.signatures import Floats1, Floats2, Ints1, Ints2
 from stlc.planning.integrator import Integrator
 from stlc.runtime import clause_kernels, lqr
 from stlc.runtime.clause_values import (
@@ -35,13 +36,13 @@ PARTIALS = clause_kernels.GRADIENT  # where a record's derivatives start
 class Assembly(NamedTuple):
     """Where the quadratic model is added up."""
 
-    owners: np.ndarray  # by column of a path. A column that stays as it is has block -1.
-    steps: np.ndarray  # the step of each node
-    gradients: np.ndarray  # [sample, column]
-    couplings: np.ndarray  # entries of the Hessian between blocks: two places in `gradients`, flattened
-    strengths: np.ndarray  # and their values
-    columns: np.ndarray  # scratch: one item's gradient, as a sparse row
-    row: np.ndarray
+    owners: Ints2  # by column of a path. A column that stays as it is has block -1.
+    steps: Ints1  # the step of each node
+    gradients: Floats2  # [sample, column]
+    couplings: Ints2  # entries of the Hessian between blocks: two places in `gradients`, flattened
+    strengths: Floats1  # and their values
+    columns: Ints1  # scratch: one item's gradient, as a sparse row
+    row: Floats1
 
 
 @inlined
@@ -73,9 +74,9 @@ def _add_pair(
 
 @loop
 def assemble(
-    stepper: Stepper, table: Table, items: Items, weights: np.ndarray, model: lqr.Quadratic, into: Assembly
+    stepper: Stepper, table: Table, items: Items, weights: Floats2, model: lqr.Quadratic, into: Assembly
 ) -> int:
-    """Add every item to the gradients and Hessians. Returns the couplings' count, which may pass their room."""
+    """Add every item to the gradients and Hessians. Returns how many couplings, even past their room."""
     jacobians, owners, coupled = model.jacobians, into.owners, np.int64(0)
     last = len(into.steps) - 1
     for item in range(len(items.rows)):
@@ -126,7 +127,7 @@ def assemble(
 
 
 @loop
-def _couple(couplings: np.ndarray, strengths: np.ndarray, vector: np.ndarray, product: np.ndarray) -> None:
+def _couple(couplings: Ints2, strengths: Floats1, vector: Floats1, product: Floats1) -> None:
     for entry in range(len(strengths)):
         product[couplings[entry, 0]] += strengths[entry] * vector[couplings[entry, 1]]
         product[couplings[entry, 1]] += strengths[entry] * vector[couplings[entry, 0]]

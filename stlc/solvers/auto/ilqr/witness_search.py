@@ -7,6 +7,7 @@ and `until` pass it to the part, or the time, that holds best.
 import numpy as np
 
 from stlc.codegen.jit import ONE_TRACE, inlined, inner, load, loop
+from stlc.codegen.signatures import Flags2, Ints1, Ints2
 
 LEAF, AND, OR, ALWAYS, EVENTUALLY, UNTIL, RELEASE, PREVIOUS = range(8)
 # A node's columns. Its children are `links[FIRST:LAST]`, and a leaf's row of `needed` is in FIRST.
@@ -43,9 +44,7 @@ def _best_delay(nodes: np.ndarray, node: int, kept: int, goal: int, now: int, fa
 
 
 @loop
-def select(
-    nodes: np.ndarray, links: np.ndarray, required: np.ndarray, needed: np.ndarray, stride: int
-) -> None:
+def select(nodes: Ints2, links: Ints1, required: Flags2, needed: Flags2, stride: int) -> None:
     """Spread `required[node, cell]` from the roots down, clearing it, and mark `needed[leaf, cell]`.
 
     Children come before their parents. There are `stride` cells to a step.

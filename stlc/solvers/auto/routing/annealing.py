@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stlc.codegen.jit import compiled, inlined, inner
+from stlc.codegen.jit import inlined, inner, loop, uniform
+from stlc.codegen.signatures import Floats1, Floats2, Floats3, Ints1, Ints2, Ints3
 
 EARLIEST, LATEST, LEAST_LAG, MOST_LAG, WEIGHT, ENDS = range(6)  # of `Routing.visits`
 PARENT, FIRST_OPTION, END_OPTION = range(3)  # of `Routing.links`
@@ -27,15 +28,15 @@ NOTHING = -1
 class Routing(NamedTuple):
     """The problem. Times count in steps, and a body's first place has its number."""
 
-    visits: np.ndarray  # WEIGHT is that of its time in the cost; ENDS is 1 if it counts for the makespan
-    links: np.ndarray
-    options: np.ndarray
-    dwells: np.ndarray  # by option
-    legs: np.ndarray  # [place, place, way]: the steps that each way takes, least first
-    needs: np.ndarray  # likewise: the doors on it
-    keys: np.ndarray  # by door: the visit that opens it
-    points: np.ndarray  # of the places, in steps
-    near: np.ndarray  # by visit: all visits, nearest first
+    visits: Floats2  # WEIGHT is that of its time in the cost; ENDS is 1 if it counts for the makespan
+    links: Ints2
+    options: Ints2
+    dwells: Floats1  # by option
+    legs: Floats3  # [place, place, way]: the steps that each way takes, least first
+    needs: Ints3  # likewise: the doors on it
+    keys: Ints1  # by door: the visit that opens it
+    points: Floats2  # of the places, in steps
+    near: Ints2  # by visit: all visits, nearest first
     start: float
     horizon: float
     makespan: float  # its weight
@@ -49,13 +50,13 @@ class Routing(NamedTuple):
 class Routes(NamedTuple):
     """A solution."""
 
-    options: np.ndarray  # [body, position]
-    lengths: np.ndarray  # by body: how many
-    bodies: np.ndarray  # by visit: who makes it, or NOTHING
-    times: np.ndarray  # by visit
-    ways: np.ndarray  # by visit: which way leads to it
-    totals: np.ndarray  # by body
-    passed: np.ndarray  # scratch, by visit: its time and the waiting so far, or NaN
+    options: Ints2  # [body, position]
+    lengths: Ints1  # by body: how many
+    bodies: Ints1  # by visit: who makes it, or NOTHING
+    times: Floats1  # by visit
+    ways: Ints1  # by visit: which way leads to it
+    totals: Floats2  # by body
+    passed: Floats2  # scratch, by visit: its time and the waiting so far, or NaN
 
 
 def no_routes(bodies: int, visits: int) -> Routes:
@@ -194,15 +195,18 @@ def _close_gaps(routing: Routing, routes: Routes, body: int) -> bool:
     return kept < count
 
 
-@compiled
+@loop
 def anneal(
     routing: Routing,
     solutions: tuple[Routes, Routes, Routes],
-    removed: np.ndarray,
+    removed: Ints1,
     iterations: int,
-    rng: np.random.Generator,
+    rng: tuple[int, int],
 ) -> float:
-    """From three empty solutions, with every visit `removed`. Returns the cost of the first, the best."""
+    """From three empty solutions, with every visit `removed`. Returns the cost of the first, the best.
+
+    `rng` is `jit.stream_of` a generator.
+    """
     best, current, trial = solutions
     visits, bodies = len(removed), len(trial.lengths)
     nothing = int(np.int64(NOTHING))  # numba would compile a callee again for a literal
@@ -212,10 +216,10 @@ def anneal(
         # Ruin.
         if iteration:
             _copy(current, trial)
-            count = 1 + int(rng.random() * min(visits, MOST_REMOVED))
-            centre, is_scattered = int(rng.random() * visits), rng.random() < SCATTERED
+            count = 1 + int(uniform(rng) * min(visits, MOST_REMOVED))
+            centre, is_scattered = int(uniform(rng) * visits), uniform(rng) < SCATTERED
             for index in range(count):
-                removed[index] = int(rng.random() * visits) if is_scattered else routing.near[centre, index]
+                removed[index] = int(uniform(rng) * visits) if is_scattered else routing.near[centre, index]
                 trial.bodies[removed[index]] = NOTHING
             for body in range(bodies):
                 if _close_gaps(routing, trial, body):
@@ -223,7 +227,7 @@ def anneal(
 
         # Recreate, in a random order.
         for index in range(count):
-            other = index + int(rng.random() * (count - index))
+            other = index + int(uniform(rng) * (count - index))
             visit, removed[other] = removed[other], removed[index]
             if trial.bodies[visit] != NOTHING:
                 continue
@@ -233,12 +237,12 @@ def anneal(
                 length, shortest, shortest_at = trial.lengths[body], np.inf, nothing
                 for at in range(length if routing.is_plain and length > SHORT else 0):
                     detour = _detour(routing, trial, option, at)
-                    if detour < shortest and rng.random() > BLINK:
+                    if detour < shortest and uniform(rng) > BLINK:
                         shortest, shortest_at = detour, at
                 for at in range(length + 1):
                     if shortest_at != NOTHING and at != shortest_at and at < length - 1:
                         continue
-                    if chosen == NOTHING or rng.random() > BLINK:
+                    if chosen == NOTHING or uniform(rng) > BLINK:
                         change = _drive(routing, trial, body, at, option)
                         if chosen == NOTHING or change < least_change:
                             least_change, chosen, chosen_at = change, option, at
@@ -261,7 +265,7 @@ def anneal(
 
         cooling = HOTTEST * (COOLEST / HOTTEST) ** (iteration / (iterations + 1))
         temperature = cooling * min(least_cost, cost) / visits
-        if cost < current_cost - temperature * np.log(rng.random() + 1e-300):
+        if cost < current_cost - temperature * np.log(uniform(rng) + 1e-300):
             current_cost = cost
             _copy(trial, current)
         if cost < least_cost:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from stlc.codegen.jit import inner
+from stlc.codegen.signatures import Floats1, Ints1
 
 
 class Heap(NamedTuple):
     """The caller keeps its size. Memory that is never written to costs nothing, so it can be generous."""
 
-    keys: np.ndarray
-    values: np.ndarray
+    keys: Floats1
+    values: Ints1
 
 
 def empty_heap(capacity: int) -> Heap:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stlc.codegen.jit import loop
+from stlc.codegen.signatures import Floats1, Floats2, Ints1, Ints2, ShortInts1, ShortInts2
 from stlc.solvers.auto.routing.heap import Heap, drop_least, empty_heap, push
 from stlc.solvers.auto.routing.space import Space
 from stlc.solvers.auto.routing.speed import Speed
@@ -41,17 +42,17 @@ class Mover:
 class Edges(NamedTuple):
     """Each array is indexed [node, move]."""
 
-    neighbours: np.ndarray  # a node, or -1
-    steps: np.ndarray  # how long the move takes at full speed
-    doors: np.ndarray  # those that it passes; the array is empty if there are no doors
+    neighbours: ShortInts2  # a node, or -1
+    steps: Floats2  # how long the move takes at full speed
+    doors: Ints2  # those that it passes; the array is empty if there are no doors
 
 
 class Tree(NamedTuple):
     """Shortest paths from some sources. Each array is by node."""
 
-    distances: np.ndarray
-    parents: np.ndarray
-    doors: np.ndarray  # those on the way
+    distances: Floats1
+    parents: ShortInts1
+    doors: Ints1  # those on the way
 
 
 class Attachment(NamedTuple):
@@ -96,7 +97,7 @@ class Roadmap:
 
 
 @loop
-def _dijkstra(edges: Edges, tolls: np.ndarray, shut: int, tree: Tree, heap: Heap) -> None:
+def _dijkstra(edges: Edges, tolls: Floats1, shut: int, tree: Tree, heap: Heap) -> None:
     """SciPy's knows no doors, and importing it takes longer than most missions take to plan."""
     size = np.int64(0)
     for node in range(len(tolls)):

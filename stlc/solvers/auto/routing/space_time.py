@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stlc.codegen.jit import inner, loop
+from stlc.codegen.signatures import Floats1, Floats2, Floats3, Ints1, ShortInts1
 from stlc.solvers.auto.routing.heap import Heap, drop_least, push
 from stlc.solvers.auto.routing.roadmap import Edges
 
@@ -15,19 +16,19 @@ TIE_BREAK = 1e-5  # among equal estimates, the state that is nearest the goal co
 class Traffic(NamedTuple):
     """The other bodies, and the graph of the one that is being planned. Its moves take whole steps."""
 
-    tracks: np.ndarray  # [sample, body, axis]
-    radii: np.ndarray  # by body: how far to keep from it, or 0 if it does not count
+    tracks: Floats3  # [sample, body, axis]
+    radii: Floats1  # by body: how far to keep from it, or 0 if it does not count
     is_round: bool  # or else the separation is a box
     reach: float  # the furthest that two bodies can close in during one move
-    near: np.ndarray  # scratch: a list of bodies
-    points: np.ndarray
+    near: Ints1  # scratch: a list of bodies
+    points: Floats2
     edges: Edges
 
 
 class Leg(NamedTuple):
     """It ends at a node with nothing `to_go`, between two steps, where the body can stay for `dwell`."""
 
-    to_go: np.ndarray
+    to_go: Floats1
     earliest: int
     latest: int
     dwell: int
@@ -37,8 +38,8 @@ class Leg(NamedTuple):
 class Memory(NamedTuple):
     """A state is step × nodes + node."""
 
-    parents: np.ndarray  # by state. All are -1 between searches.
-    opened: np.ndarray  # a list of states. The search gives up when it is full.
+    parents: ShortInts1  # by state. All are -1 between searches.
+    opened: Ints1  # a list of states. The search gives up when it is full.
     heap: Heap
 
 
@@ -99,7 +100,7 @@ def last_conflict(traffic: Traffic, node: int, start: int, end: int) -> int:
 
 
 @loop
-def search(traffic: Traffic, leg: Leg, source: int, memory: Memory, trail: np.ndarray) -> tuple[int, int]:
+def search(traffic: Traffic, leg: Leg, source: int, memory: Memory, trail: Ints1) -> tuple[int, int]:
     """From a state. Writes the states of the way into `trail`, last first. Returns how many, and the work."""
     edges, nodes, horizon = traffic.edges, len(traffic.points), len(traffic.tracks) - 1
     parents, opened, heap = memory

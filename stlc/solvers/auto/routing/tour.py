@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stlc.codegen.jit import stream_of
 from stlc.solvers.auto.routing import annealing
 from stlc.solvers.auto.routing.annealing import MOST_REMOVED, NOTHING, Routes, Routing, anneal, no_routes
 from stlc.solvers.auto.routing.chart import WAYS, Chart, Terrain, Way
@@ -60,7 +61,7 @@ class Tour:
         has_choices = drivers < count or options > 1
         iterations = int(min(effort / each, ENOUGH * count * length * options)) if has_choices else 0
         solutions = tuple(no_routes(self._bodies, count) for _ in range(3))
-        cost = anneal(routing, solutions, np.arange(count), iterations, rng)
+        cost = anneal(routing, solutions, np.arange(count), iterations, stream_of(rng))
         self._atlas.space.effort += 2e-4 + (iterations + count) * each
         return solutions[0], cost
 
