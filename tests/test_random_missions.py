@@ -234,4 +234,4 @@ def test_the_rules_catch_a_bad_plan(rate, demand, fault):
     text = f"horizon 2 step 1 state x = 0 input u dynamics {{ x' = {rate} }} {demand}"
     rules, inputs = Rules(stlc.parse(text).problem), np.ones((1, 3))
     assert rules.faults(rules.rollout(inputs), inputs) == [fault]
-    assert "the states are not the plant's" in rules.faults(rules.rollout(inputs) * 1.001, inputs)
+    assert "the states are not the plant's" in rules.faults(rules.rollout(inputs) + 0.001, inputs)

@@ -139,7 +139,7 @@ def test_ctrl_c_kills_the_process_that_compiles(empty_cache, monkeypatch):
     assert children[0].returncode not in (None, 0)
 
 
-@pytest.mark.parametrize("presses_at", [1, 20, 45])
+@pytest.mark.parametrize("presses_at", [1, 20, 30])
 def test_ctrl_c_stops_numba_at_its_next_pass_and_leaves_it_whole(presses_at):
     square = inner(lambda value: value * value)
     loop = compiled(lambda value: square(value) + 1)

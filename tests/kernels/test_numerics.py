@@ -13,7 +13,7 @@ from stlc.runtime.stepping import SIZE, STATES
 
 BLOCKS = """horizon 5 step 1  state x = [0, 0, 0]  state y = zeros(15)  input u[2]  input v[15]
     dynamics { x' = [x[1] + u[0], x[2], u[1]]  y' = v }
-    task eventually x[0] >= 1 and eventually sum(y) >= 1"""
+    task eventually x[0] >= 1 and eventually sum(y) >= 1  minimize integral(dot(u, u))"""
 X, Y = variables("state", 2)
 
 
