@@ -45,7 +45,8 @@ class Multistart:
 
     @cached_property
     def _is_for_planner(self) -> bool:
-        return self._size > self._tuning.large and self._reroutes.has_choices
+        is_large = self._size > self._tuning.large or self._run.instance.model.clauses.reads_data.any()
+        return bool(is_large) and self._reroutes.has_choices
 
     @property
     def _is_open(self) -> bool:
@@ -130,9 +131,9 @@ class Multistart:
 
     def _unfinished(self) -> list[Incumbent]:
         """The best optimum gets every move, and those near it the plain ones."""
-        best, *others = self.incumbents.optima or [None]
-        if best is None:
+        if not self.incumbents.optima:
             return []
+        best, *others = self.incumbents.optima
         bar = best.cost + self._tuning.promising * abs(best.cost)
         return [best] * (not best.is_exhausted) + [
             each for each in others if not each.depth and each.cost <= bar

@@ -19,6 +19,7 @@ from stlc.solvers.auto.routing.route import Seed
 from stlc.solvers.auto.routing.tour import Variation
 
 FIRST_EFFORT = 0.01  # on the tour for a first plan
+FEW_VISITS = 3
 HOPELESS = 3  # requests that gave no seed at all, after which the planner is left alone
 LONGER_DIRECT, LONGER = 1.04, 1.3  # how much longer than the shortest a route may be and still be followed
 
@@ -54,9 +55,18 @@ class Reroutes:
     @property
     def has_choices(self) -> bool:
         """Whether there is more to the route than sampling and moves soon cover."""
-        walls = max((len(body.walls) for body in self._bodies), default=0)
-        is_cluttered = walls > self._tuning.few_obstacles or any(self._run.instance.model.clauses.reads_data)
-        return self.applies and (self.visits > 3 or is_cluttered)
+        if not self.applies:
+            return False
+        table = self._run.instance.model.clauses
+        obstacles = max(np.count_nonzero(~table.is_affine[list(body.walls)]) for body in self._bodies)
+        is_cluttered = self.visits * obstacles > self._tuning.few_obstacles or self.has_map
+        return self.visits > FEW_VISITS or is_cluttered
+
+    @property
+    def has_map(self) -> bool:
+        """Or any other wall that is data, such as a large polygon."""
+        reads_data = self._run.instance.model.clauses.reads_data
+        return any(reads_data[list(body.walls)].any() for body in self._bodies)
 
     def spent(self) -> float:
         """The planner's effort since this was last asked."""
