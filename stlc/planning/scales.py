@@ -263,14 +263,18 @@ class _Derivation:
         """Gauss-Newton steps to the inputs that best hold the start still. Returns whether they moved."""
         count, inputs = len(self.model.problem.initial), self.inputs
         sizes, rest = self.sizes[inputs], self.start[inputs].copy()
-        for attempt in range(3):
+        for attempt in range(6):
             reached = self._roll(self.start[inputs], 1)[self.first[1], :count]
             drift = np.nan_to_num(reached - self.start[:count], posinf=0, neginf=0)
             if not drift.any():
                 break
-            effect = self._dense(self._jacobian() if attempt else jacobian)[:count, inputs] * sizes
+            dense = self._dense(self._jacobian() if attempt else jacobian)[:count]
+            effect, coupling = dense[:, inputs] * sizes, np.abs(dense[:, :count]) * (1 - np.eye(count))
             largest = np.abs(effect).max(axis=1, initial=0)
             steered = largest > 0.03 * (largest / reach[:count]).max() * reach[:count]
+            # A fall is long, so a thrust seems weak beside it. It counts if it acts directly, and is enough.
+            is_direct = largest > 0.75 * (coupling @ np.abs(effect)).max(axis=1, initial=0)
+            steered |= is_direct & (2 * np.abs(effect).sum(axis=1) > np.abs(drift))
             change = np.linalg.lstsq(
                 effect[steered] / largest[steered, None], -drift[steered] / largest[steered], 1e-3
             )[0]

@@ -31,7 +31,7 @@ class Tuning:
     fresh: Schedule = Schedule(0.03, 1e-3, 1e3)  # from a new route
     move: Schedule = Schedule(5e-3, 1e-3, 1e3, rounds=20, iterations=8, hold=True)  # from near an optimum
     polish: Schedule = Schedule(2e-4, 1e-6, 1e4, iterations=40, hold=True, firm=True)  # the last digits
-    tracking: Schedule = Schedule(0.02, 0.02, 1e2, rounds=3, iterations=10)  # a route, within the limits
+    tracking: Schedule = Schedule(0.02, 0.02, 1e2, iterations=10)  # a route, within the limits
     following: Schedule = Schedule(0.03, 1e-3, 3e4, hold=True, firm=True)  # from there
     crowding: Schedule = Schedule(0.01, 0.01, 1e3, 60, 6, ease=1e-4, any_plan=True, conjugations=10)
     settling: Schedule = Schedule(5e-3, 1e-3, 300, iterations=10)  # a crowd, once it is apart

@@ -105,7 +105,8 @@ class Reroutes:
             terrain = replace(terrain, avoided=tuple(each for each in self._avoided if rng.random() < 0.7))
         coordinated = rng.random() < (0.7 if self._is_direct else 0.3)
         if not self._is_direct:
-            variation = replace(variation, turning=rng.uniform(0, 1), pace=rng.uniform(0.5, 1))
+            slowest = 0.8 if self.planner.objective.is_timed and self._shortest < np.inf else 0.5
+            variation = replace(variation, turning=rng.uniform(0, 1), pace=rng.uniform(slowest, 1))
             terrain = replace(terrain, wariness=log_uniform(rng, 0.3, 5) * (rng.random() < 0.3))
         return Request(request.key, request.effort, variation, terrain, coordinated)
 

@@ -69,7 +69,7 @@ class Follower:
                 path[:, column] = np.interp(then, now, old_path[:, column])
             tracks[body] = self.positions(path, body)
         moved = replace(seed, times=times, tracks=tracks)
-        return self.refine(moved, self.tracker.track(moved, path), self.refiner.tuning.retiming)
+        return self.refine(moved, self.tracker.retrace(moved, path), self.refiner.tuning.retiming)
 
     def positions(self, path: np.ndarray, body: int) -> np.ndarray:
         return path[np.ix_(self._samples, self.bodies[body].columns)]

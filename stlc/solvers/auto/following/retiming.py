@@ -13,7 +13,7 @@ from stlc.solvers.auto.following.follower import Followed, Follower
 from stlc.solvers.auto.routing.objective import Objective
 
 MENDING = (0.03, 0.1, 0.2, 0.4)  # the shares by which a leg grows, try after try
-FIRST_RESCALING = 0.1
+FIRST_RESCALING = 0.06
 SHARING_GAIN = 1e-3  # of the cost: a smaller gain ends the sharing out
 
 
@@ -123,10 +123,12 @@ class Retimer:
                     break
 
     def _rescale(self) -> None:
-        """Pattern search on the time of the whole route."""
-        share, ways = FIRST_RESCALING, (-1, 1) if self._objective.has_running_cost else (-1,)
+        """Pattern search on the time of the whole route. The first cut is most of its slack."""
+        slack = 1 - self._needed(self.found).sum() / max(self.found.durations.sum(), 1)
+        share, ways = max(0.6 * slack, FIRST_RESCALING), (-1, 1) if self._objective.has_running_cost else (-1,)
         while share * (self.found.seed.times.max() - self._route.start) > 0.5 and not self._is_spent:
-            if not any(self._accept(self._rescaled(way * share)) for way in ways):
+            has_gained = any(self._accept(self._rescaled(way * share)) for way in ways)
+            if not has_gained or share > FIRST_RESCALING:
                 share /= 2
 
     def _rescaled(self, share: float) -> Followed | None:

@@ -11,7 +11,7 @@ from stlc.solvers.auto.ilqr.refine import Optimum, Refiner
 from stlc.solvers.auto.routing.objective import objective_of
 from stlc.solvers.auto.routing.route import Seed
 
-RETIMING = 2.0  # its effort, as a multiple of that of the stages before
+RETIMING = 4.0  # its effort, as a multiple of that of the stages before
 
 
 @dataclass(frozen=True)

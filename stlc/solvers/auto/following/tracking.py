@@ -16,8 +16,9 @@ from stlc.solvers.auto.routing.route import Seed
 
 SHORTEST_WINDOW, MOST_WINDOWS = 30, 20  # steps; windows end to end in a horizon
 EXACT = 1e-5  # of a step's reach: the slack of a body whose inputs are its velocity
+TIGHT = 0.1  # the slack where a path is only to be retimed
 MOST_LAG, SLOWINGS = 2.0, 3  # steps behind a track, from which a leg is slowed; how often
-OTHER_STATES = 1e-2  # the weight that keeps them near the start, against an input's
+OTHER_STATES = 0.03  # the weight that keeps them near the start, against an input's
 
 
 class Tracker:
@@ -29,13 +30,12 @@ class Tracker:
         self._bodies = self._model.derived(find_bodies)
         self._is_linear = bool(refiner.integrator.dynamics.linear.all()) and not self._instance.plant
 
-    def track(self, seed: Seed, guess: np.ndarray | None = None) -> np.ndarray:
-        """`guess` is a path that is close already."""
-        start, steps, anchor = self._instance.start, self._instance.problem.steps, self._anchor(seed)
+    def track(self, seed: Seed) -> np.ndarray:
+        start, steps, anchor = self._instance.start, self._instance.problem.steps, self._anchor(seed, self._slack)
         if all(map(self._is_exact, seed.tracks)):
             return self._refiner.track_freely(self._resting(), anchor)
-        if guess is not None or self._is_linear:
-            return self._within_limits(self._resting() if guess is None else guess, anchor, start, steps)
+        if self._is_linear:
+            return self._within_limits(self._resting(), anchor, start, steps)
 
         run_up = int(max(speed.run_up for speed in seed.route.speeds))
         length = max(SHORTEST_WINDOW, 3 * run_up // 2, (steps - start) // MOST_WINDOWS)
@@ -48,6 +48,13 @@ class Tracker:
                 break
             path[self._samples[last] :, states] = path[self._samples[last], states]
         return path
+
+    def retrace(self, seed: Seed, guess: np.ndarray) -> np.ndarray:
+        """From a path on the tracks. It would rather break a limit than cut a corner, and so a wall."""
+        if all(map(self._is_exact, seed.tracks)):
+            return self.track(seed)
+        start, steps, anchor = self._instance.start, self._instance.problem.steps, self._anchor(seed, TIGHT)
+        return self._within_limits(guess, anchor, start, steps, rounds=1)
 
     def with_enough_time(self, seed: Seed, is_timed: bool) -> tuple[Seed, np.ndarray]:
         """The seed, with more time for each leg on which its body falls behind, and a path that tracks it."""
@@ -98,16 +105,16 @@ class Tracker:
         """Of one step."""
         return self._instance.scales.cost / self._instance.problem.steps
 
-    def _anchor(self, seed: Seed) -> Anchor:
+    def _anchor(self, seed: Seed, slack: float) -> Anchor:
         anchor, states = self.effort(), slice(len(self._instance.problem.initial))
         anchor.weights[states] = OTHER_STATES * self._typical_cost / self._instance.scales.sizes[states] ** 2
         for body, track in seed.tracks.items():
             columns = list(self._bodies[body].columns)
-            slack = (EXACT if self._is_exact(body) else self._slack) * seed.route.speeds[body].reach
-            anchor.targets[:, columns], anchor.weights[columns] = track, self._typical_cost / slack**2
+            room = (EXACT if self._is_exact(body) else slack) * seed.route.speeds[body].reach
+            anchor.targets[:, columns], anchor.weights[columns] = track, self._typical_cost / room**2
         return anchor
 
-    def _within_limits(self, path: np.ndarray, anchor: Anchor, first: int, last: int) -> np.ndarray:
+    def _within_limits(self, path: np.ndarray, anchor: Anchor, first: int, last: int, rounds: int = 3) -> np.ndarray:
         refiner, overrides = self._refiner, Overrides(dropped=self._bodies.is_positional)
         start = Start(
             path,
@@ -119,5 +126,5 @@ class Tracker:
             cost_weight=0.0,
             steps=(first, last),
         )
-        found = refiner.refine(start, refiner.tuning.tracking)
+        found = refiner.refine(start, replace(refiner.tuning.tracking, rounds=rounds))
         return found.path if found else path
