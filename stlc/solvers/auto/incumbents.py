@@ -9,6 +9,7 @@ from stlc.ir.clauses import number_of
 from stlc.ir.formula import comparisons
 from stlc.planning.plan import Plan
 from stlc.planning.run import Run
+from stlc.solvers.auto.following.follower import Followed
 from stlc.solvers.auto.ilqr.active_set import Rigour
 from stlc.solvers.auto.ilqr.refine import Optimum
 from stlc.solvers.auto.options import Schedule
@@ -25,6 +26,7 @@ class Incumbent:
     optimum: Optimum
     depth: int = 0  # 0 as refined, 1 after the plain moves, 2 after all of them
     finds: float = 1  # the evidence of the starts that led here
+    followed: Followed | None = None  # its route, until retiming is done with it
 
     @property
     def cost(self) -> float:
@@ -61,7 +63,7 @@ class Incumbents:
         if not optimum:
             return
         if optimum.feasible and optimal:
-            self.admit(Incumbent(optimum, finds=outcome.evidence))
+            self.admit(Incumbent(optimum, finds=outcome.evidence, followed=outcome.followed))
         elif optimum.feasible:
             self._confirmed(optimum, self._tuning.repair)
         elif not self.optima or optimum.violation < 1e-6:

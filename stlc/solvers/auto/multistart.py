@@ -1,6 +1,6 @@
 """Multistart: which job to run next. Starts from sampling and from the planner take turns with moves."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -126,8 +126,9 @@ class Multistart:
 
     @property
     def _share_of_moves(self) -> float:
-        """A route comes retimed already, so moves gain less on it."""
-        return 0.25 if self._is_for_planner else 0.5
+        """Once a route is retimed, other moves gain little on it."""
+        is_retimed = self._is_for_planner and not any(each.followed for each in self._unfinished()[:1])
+        return 0.25 if is_retimed else 0.5
 
     def _unfinished(self) -> list[Incumbent]:
         """The best optimum gets every move, and those near it the plain ones."""
@@ -189,19 +190,27 @@ class Multistart:
 
     def _move(self, chosen: list[Incumbent]) -> None:
         self._run.report("refining")
-        found, move = self.incumbents, partial(Worker.improve, effort=self._allowance)
-        jobs = [
-            partial(move, optimum=each.optimum, key=self._restarts.key(), thorough=each.depth > 0)
-            for each in chosen
-        ]
+        found, jobs = self.incumbents, [self._moves_on(each) for each in chosen]
         for incumbent, outcome in zip(chosen, self.pool.run(jobs, self._effort_of_a_start > WORTH_A_THREAD)):
             self._moving += outcome.effort
             found.effort += outcome.effort
-            if outcome.optimum and incumbent in found.optima:
-                has_gained = outcome.optimum is not incumbent.optimum
-                incumbent.depth += outcome.exhausted or not (has_gained or self._allowance < HEAVY)
-                if has_gained:
-                    found.admit(Incumbent(outcome.optimum, incumbent.depth, incumbent.finds), incumbent)
+            if not (outcome.optimum and incumbent in found.optima):
+                continue
+            has_gained = outcome.optimum.cost < incumbent.cost
+            if not incumbent.followed:  # a long try that gains nothing counts as one that ran out of moves
+                incumbent.depth += outcome.exhausted or (outcome.effort > HEAVY and not has_gained)
+            incumbent.followed = outcome.followed
+            if has_gained:
+                found.admit(replace(incumbent, optimum=outcome.optimum), incumbent)
+
+    def _moves_on(self, incumbent: Incumbent) -> Job:
+        if incumbent.followed:
+            effort = max(self._allowance, 4 * self._effort_of_a_start, self._tuning.least_effort)
+            return partial(Worker.retime, followed=incumbent.followed, effort=effort)
+        key, thorough = self._restarts.key(), incumbent.depth > 0
+        return partial(
+            Worker.improve, optimum=incumbent.optimum, key=key, effort=self._allowance, thorough=thorough
+        )
 
     def _move_closest(self) -> None:
         closest, self.incumbents.closest = self.incumbents.closest, None

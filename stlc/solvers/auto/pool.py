@@ -9,7 +9,8 @@ from queue import SimpleQueue
 import numpy as np
 
 from stlc.planning.run import Run
-from stlc.solvers.auto.following.stages import Style, follow
+from stlc.solvers.auto.following.follower import Followed
+from stlc.solvers.auto.following.stages import Style, follow, retime
 from stlc.solvers.auto.following.tracking import Tracker
 from stlc.solvers.auto.ilqr.active_set import Overrides, Rigour
 from stlc.solvers.auto.ilqr.refine import Optimum, Refiner, Start
@@ -31,6 +32,7 @@ class Outcome:
     evidence: float = 1.0  # what it counts for, if it ends at an optimum that is known already
     exhausted: bool = False  # no move improves `optimum`
     seed: Seed | None = None  # the route that led to it
+    followed: Followed | None = None  # the optimum with its route, while its times may still improve
 
 
 class Worker:
@@ -89,8 +91,16 @@ class Worker:
     def follow(self, seed: Seed, style: Style, rigour: Rigour, path: np.ndarray | None = None) -> Outcome:
         """From a `path` that tracks the seed, if there is one already."""
         refiner = self.refiner.restarted()
-        optimum = follow(refiner, seed, style, rigour, path)
-        return Outcome(refiner.effort, optimum, seed=seed)
+        found = follow(refiner, seed, style, rigour, path)
+        is_timed = objective_of(self.instance).is_timed
+        optimum = found.optimum if found else None
+        return Outcome(refiner.effort, optimum, seed=seed, followed=found if is_timed else None)
+
+    def retime(self, followed: Followed, effort: float) -> Outcome:
+        refiner = self.refiner.restarted()
+        found, is_done = retime(refiner, followed, effort)
+        is_done |= found is followed
+        return Outcome(refiner.effort, found.optimum, followed=None if is_done else found)
 
     def settle(self, optimum: Optimum, rigour: Rigour, schedule: Schedule) -> Outcome:
         """Refine an optimum further, or with more rigour."""

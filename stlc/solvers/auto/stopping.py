@@ -42,6 +42,8 @@ class Patience:
 
     def _is_stale(self, idle: float, idle_starts: int) -> bool:
         found, tuning = self._found, self._tuning
+        if found.optima[0].finds < 2 and len(found.optima) > tuning.finds:
+            idle /= 2.5  # each start ends somewhere else, so there may well be a better place
         if idle > max(2 * tuning.patience, found.effort / 2):
             return True
         is_well_tried = idle_starts >= tuning.idle_starts and found.optima[0].depth > 0

@@ -125,7 +125,10 @@ class Retimer:
     def _rescale(self) -> None:
         """Pattern search on the time of the whole route. The first cut is most of its slack."""
         slack = 1 - self._needed(self.found).sum() / max(self.found.durations.sum(), 1)
-        share, ways = max(0.6 * slack, FIRST_RESCALING), (-1, 1) if self._objective.has_running_cost else (-1,)
+        share, ways = (
+            max(0.6 * slack, FIRST_RESCALING),
+            (-1, 1) if self._objective.has_running_cost else (-1,),
+        )
         while share * (self.found.seed.times.max() - self._route.start) > 0.5 and not self._is_spent:
             has_gained = any(self._accept(self._rescaled(way * share)) for way in ways)
             if not has_gained or share > FIRST_RESCALING:

@@ -7,11 +7,11 @@ import numpy as np
 from stlc.solvers.auto.following.follower import Followed, Follower
 from stlc.solvers.auto.following.retiming import Retimer
 from stlc.solvers.auto.ilqr.active_set import Rigour
-from stlc.solvers.auto.ilqr.refine import Optimum, Refiner
+from stlc.solvers.auto.ilqr.refine import Refiner
 from stlc.solvers.auto.routing.objective import objective_of
 from stlc.solvers.auto.routing.route import Seed
 
-RETIMING = 4.0  # its effort, as a multiple of that of the stages before
+RETIMING = 2.0  # its effort, as a multiple of that of the stages before
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Style:
 
 def follow(
     refiner: Refiner, seed: Seed, style: Style, rigour: Rigour, path: np.ndarray | None
-) -> Optimum | None:
+) -> Followed | None:
     """`path` tracks the seed, if there is one already."""
     tuning, objective = refiner.tuning, objective_of(refiner.instance)
     follower = Follower(refiner, rigour, style.slack)
@@ -43,8 +43,7 @@ def follow(
         schedule = tuning.following
         if style.any_plan:
             schedule = replace(schedule, last_gap=schedule.first_gap, any_plan=True)
-        found = retimed(follower, follower.refine(seed, path, schedule))
-        return found.optimum if found else None
+        return retimed(follower, follower.refine(seed, path, schedule))
 
     alone = Follower(refiner, rigour, style.slack, alone=True)
     found = retimed(alone, alone.refine(seed, path, replace(tuning.following, last_gap=5e-3)))
@@ -55,4 +54,11 @@ def follow(
         found = follower.settled(found)
     if found and (objective.is_timed or not found.optimum.feasible):
         found = retimed(follower, found)
-    return found.optimum if found else None
+    return found
+
+
+def retime(refiner: Refiner, found: Followed, effort: float) -> tuple[Followed, bool]:
+    """Go on with the moves on its times. Also says whether they ran out before the effort did."""
+    follower = Follower(refiner, found.optimum.rigour, slack=1.0)
+    better = Retimer(follower, objective_of(refiner.instance), found, effort).improve()
+    return better, refiner.effort < effort

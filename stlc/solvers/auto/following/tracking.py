@@ -31,7 +31,11 @@ class Tracker:
         self._is_linear = bool(refiner.integrator.dynamics.linear.all()) and not self._instance.plant
 
     def track(self, seed: Seed) -> np.ndarray:
-        start, steps, anchor = self._instance.start, self._instance.problem.steps, self._anchor(seed, self._slack)
+        start, steps, anchor = (
+            self._instance.start,
+            self._instance.problem.steps,
+            self._anchor(seed, self._slack),
+        )
         if all(map(self._is_exact, seed.tracks)):
             return self._refiner.track_freely(self._resting(), anchor)
         if self._is_linear:
@@ -114,7 +118,9 @@ class Tracker:
             anchor.targets[:, columns], anchor.weights[columns] = track, self._typical_cost / room**2
         return anchor
 
-    def _within_limits(self, path: np.ndarray, anchor: Anchor, first: int, last: int, rounds: int = 3) -> np.ndarray:
+    def _within_limits(
+        self, path: np.ndarray, anchor: Anchor, first: int, last: int, rounds: int = 3
+    ) -> np.ndarray:
         refiner, overrides = self._refiner, Overrides(dropped=self._bodies.is_positional)
         start = Start(
             path,
