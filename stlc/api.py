@@ -148,7 +148,7 @@ class Mission:
                 seed, threads or _cores(), time_limit, first, warmth, network, progress=progress
             )
             solution = Solution.of(compiler.solve(instance, options, clock))
-        solution._input_files = input_files(self.files, data, history, guide)
+        solution._input_files = self.files + input_files(data, history, guide)
         return solution
 
     def instance(

@@ -26,7 +26,7 @@ class Samples(Trace):
 
     def _at(self, formula, i, mode, sign):
         if isinstance(formula, f.Compare) and mode != "robustness":
-            if kinds(formula.value) <= {"time", "signal", "param"} and mode == "planned":
+            if kinds(formula.value) <= {"time", "signal", "param", "prev"} and mode == "planned":
                 return math.inf * (super()._at(formula, i, "verdict", sign) or -sign)
             if formula.relation == ("==" if sign > 0 else "!=") and self._is_nearly_equal(formula, i):
                 return sign * (mode == "verdict")

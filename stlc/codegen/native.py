@@ -6,6 +6,7 @@ kernels have been asked for since, and a call to it then crashes the process.
 """
 
 import ctypes
+import math
 import threading
 import weakref
 from collections import OrderedDict
@@ -95,16 +96,17 @@ def load(text: str, symbols: Mapping[str, np.ndarray | int] | None = None) -> Ke
 def empty(layout: Layout, rows: int, samples: int) -> np.ndarray:
     """Zeroed rows for a layout's kernels, aligned for vector loads."""
     shape = (rows, samples, LANES.width) if layout is LANES else (rows, max(samples, layout.width))
-    dtype = np.dtype(np.float32 if layout is LANES else np.float64)
-    size = int(np.prod(shape)) * dtype.itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    skip = -memory.ctypes.data % 64
-    return memory[skip : skip + size].view(dtype).reshape(shape)
+    memory = np.zeros(math.prod(shape) * layout.bits // 8 + 64, np.uint8)
+    return np.ndarray(shape, np.float32 if layout is LANES else np.float64, memory, -memory.ctypes.data % 64)
 
 
 def addresses(*blocks: np.ndarray) -> np.ndarray:
     """The row table of some blocks of rows. The caller keeps the blocks alive."""
-    rows = [block.ctypes.data + row * block.strides[0] for block in blocks for row in range(len(block))]
+    rows: list[int] = []
+    for block in blocks:
+        if len(block):
+            first, stride = block.ctypes.data, block.strides[0]
+            rows += [first + row * stride for row in range(len(block))]
     return np.array(rows, np.int64)
 
 

@@ -35,7 +35,7 @@ class Confirmer:
         model, problem = instance.model, instance.problem
         self._instance, self._problem = instance, problem
         self._trace = empty(SERIES, len(model.system.leaves), problem.steps + 1)
-        self._judge = model.judge.bind(Grid.of(problem), self._trace)
+        self._judge = model.judge.bind_blocks(Grid.of(problem), [self._trace])
         self._judge.scalars[:] = model.values(problem)[: len(model.given)]
         self._margins = {task.name: max(task.margin, 0) for task in problem.tasks}
 

@@ -6,6 +6,7 @@
 4. A comparison's size is how much it changes when its variables change by their sizes.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +27,7 @@ SEARCH_ERROR = 2e-5  # the same for counting substeps
 LEAP, EARLY = 3.0, 6  # after this many steps, no sane state multiplies its travel by so much in one
 UNSTABLE = 4.0  # an unstable mode is followed until it has grown by e to this power
 CLOUD = 8  # points at which comparisons are sized
-PUSHES = 10.0 ** np.arange(-12, 13, 3)  # inputs that are tried against the limits
+PUSHES = [10.0**power for power in range(-12, 13, 3)]  # inputs that are tried against the limits
 MOST_PARTS = 8
 
 
@@ -158,11 +159,10 @@ class _Derivation:
         rows[self.inputs] = pushes
         self.model.saturation(addresses(rows), self.scalars, 0, pushes.shape[1])
         own = np.arange(count)
-        reached = rows[self.inputs].reshape(count, count, 2, -1)[own, own] * [[-1], [1]]
-        saturated = reached < PUSHES / 2
-        least = np.take_along_axis(reached, saturated.argmax(axis=2)[..., None], 2)[..., 0]
-        down, up = np.where(saturated[..., -1], least, np.inf).T
-        return np.minimum(-down, up), up
+        reached = rows[self.inputs].reshape(count, count, 2, -1)[own, own].tolist()
+        low = np.array([-_saturation([-value for value in down]) for down, _ in reached])
+        high = np.array([_saturation(up) for _, up in reached])
+        return np.minimum(low, high), high
 
     def _roll(self, inputs: np.ndarray, stop: int | None = None) -> np.ndarray:
         path = self.blank.copy()
@@ -215,17 +215,15 @@ class _Derivation:
     def _reach(self, jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
         """How far random inputs move each state, how far it might go, and the substeps in a step."""
         model, steps = self.model, self.steps
-        transition = self._dense(jacobian)[:, self.states]
-        useful = steps
-        if np.abs(transition).sum(axis=1).max() > 1 + 1e-6 and not model.system.is_polynomial:
-            growth = np.log(max(np.abs(np.linalg.eigvals(transition)).max(), 1 + 1e-9))
-            useful = int(min(max(UNSTABLE / growth, EARLY), steps))
+        useful = steps if model.system.is_polynomial else self._useful_steps(jacobian)
         knots = self.start[self.inputs] + self.sizes[self.inputs] * model.derived(_Faces, CLOUD).knots
         schedule, samples = np.arange(steps) * KNOTS // steps, self.first[: useful + 1]
         states = np.array([self._roll(each[schedule], useful)[samples, self.states] for each in knots])
-        travelled = np.maximum.accumulate(np.abs(states - self.start[self.states]), axis=1)
-        moves = travelled[:, -1]
+        states = np.ascontiguousarray(states.transpose(0, 2, 1))  # NumPy is slow along a short last axis
+        distances = np.abs(states - self.start[self.states, None])
+        moves = distances.max(axis=2)
         if not model.system.is_polynomial:
+            travelled = np.maximum.accumulate(distances, axis=2).transpose(0, 2, 1)
             # A rollout counts until it blows up: until most of its states leap at once.
             leaps = ~(travelled[:, 1:] <= LEAP * travelled[:, :-1]) & (travelled[:, :-1] != 0)
             leaps[:, :EARLY] = False
@@ -236,9 +234,17 @@ class _Derivation:
             reach > 0, np.minimum(reach, 1e12), np.maximum(np.abs(self.start[self.states]), 1e-6)
         )
         # Random steering drives a vehicle in circles. It might as well have gone straight on.
-        mileage = np.minimum(np.abs(np.diff(states, axis=1)).sum(axis=1), moves * useful / EARLY)
+        mileage = np.minimum(np.abs(states[..., 1:] - states[..., :-1]).sum(axis=2), moves * useful / EARLY)
         furthest = np.fmax(2 * reach, np.minimum(np.sort(mileage, axis=0)[PROBES * 3 // 5], 1e12))
         return reach, furthest, self._substeps(knots.reshape(-1, knots.shape[2]), reach)
+
+    def _useful_steps(self, jacobian: np.ndarray) -> int:
+        """For how long a random rollout says anything, where the start is unstable."""
+        transition = self._dense(jacobian)[:, self.states]
+        if not np.abs(transition).sum(axis=1).max() > 1 + 1e-6:
+            return self.steps
+        growth = np.log(max(np.abs(np.linalg.eigvals(transition)).max(), 1 + 1e-9))
+        return int(min(max(UNSTABLE / growth, EARLY), self.steps))
 
     def _substeps(self, inputs: np.ndarray, reach: np.ndarray) -> int:
         """As many as the first steps take under random `inputs`, with errors measured against the reach."""
@@ -265,7 +271,7 @@ class _Derivation:
         sizes, rest = self.sizes[inputs], self.start[inputs].copy()
         for attempt in range(6):
             reached = self._roll(self.start[inputs], 1)[self.first[1], :count]
-            drift = np.nan_to_num(reached - self.start[:count], posinf=0, neginf=0)
+            drift = np.where(np.isfinite(reached), reached - self.start[:count], 0)
             if not drift.any():
                 break
             dense = self._dense(self._jacobian() if attempt else jacobian)[:count]
@@ -356,14 +362,23 @@ class _Derivation:
         return np.where((found > 0) & ~faces.is_cost, 1 / found, 1.0), float(cost) or 1.0
 
 
+def _saturation(reached: list[float]) -> float:
+    """An input's bound, from what each of `PUSHES` came to."""
+    limited = [value for value, push in zip(reached, PUSHES) if value < push / 2]
+    return limited[0] if reached[-1] < PUSHES[-1] / 2 else math.inf
+
+
 def _finite_mean(rows: np.ndarray) -> np.ndarray:
+    total = np.add.reduce(rows)
+    if np.add.reduce(total) < math.inf:
+        return total / len(rows)
     finite = rows < np.inf
     return np.where(finite, rows, 0).sum(axis=0) / np.maximum(finite.sum(axis=0), 1)
 
 
 def _pushes(model: Model) -> np.ndarray:
     """A column for each input, each direction and each of `PUSHES`, in which only that input is set."""
-    return np.kron(np.eye(len(model.problem.u)), np.concatenate([-PUSHES, PUSHES]))
+    return np.kron(np.eye(len(model.problem.u)), np.r_[np.negative(PUSHES), PUSHES])
 
 
 def _jacobian_entries(model: Model, whole: bool) -> tuple[np.ndarray, ...]:

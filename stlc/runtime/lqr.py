@@ -170,6 +170,8 @@ def state_gains(stepper: Stepper, gains: np.ndarray) -> np.ndarray:
     for members, row in zip(stepper.members, stepper.blocks):
         states, inputs = members[: row[STATES]], members[row[STATES] : row[SIZE]]
         own = gains[:, inputs]
-        on_inputs = np.eye(len(inputs)) - own[..., row[STATES] : row[SIZE]]
-        found[:, inputs[:, None], states] = np.linalg.solve(on_inputs, np.nan_to_num(own[..., : row[STATES]]))
-    return found
+        total = own[..., : len(states)]
+        for j in range(len(inputs) - 1):  # each input also acts through the gains that later ones have on it
+            total[:, j + 1 :] += own[:, j + 1 :, len(states) + j, None] * total[:, j, None]
+        found[:, inputs[:, None], states] = total
+    return np.where(np.isfinite(found), found, 0)

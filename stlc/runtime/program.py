@@ -5,15 +5,17 @@ The search, the confirmation and the monitor all evaluate formulas through this 
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import numpy as np
 
 from stlc.codegen.emit import LANES, Layout
 from stlc.codegen.jit import ONE_TRACE, SIXTEEN
-from stlc.codegen.native import Kernel, build_on, empty
+from stlc.codegen.native import Kernel, addresses, build_on, empty
 from stlc.ir.expr import TIME, Expr, walk
 from stlc.ir.formula import Window
 from stlc.ir.operators import OPERATORS
@@ -82,6 +84,7 @@ class Program:
                 used = [e for e in walk(writes, lambda e: e.op not in OPERATORS) if e.op in SCANS]
                 kernel = build_on(layout, readable, shared_rows, self.scalars, rows)
                 self.steps.append(Layer(kernel, used, writes))
+        self._originals: dict[tuple[float, ...], Binding] = {}
         self.folds = {expr: self._fold(expr) for expr in order if expr.op == "fold"}
 
     def _fold(self, scan: Expr) -> Any:
@@ -110,6 +113,13 @@ class Program:
         binding.feed(rows)
         return binding
 
+    def bind_blocks(self, grid: Grid, blocks: Sequence[np.ndarray], length: int = 1) -> Binding:
+        """The same for an even grid and blocks of rows. Each solve does it, so it copies a first binding."""
+        key = grid.size, grid.step, grid.stride, length
+        if key not in self._originals:
+            self._originals[key] = self.bind(grid, lengths=length)
+        return self._originals[key].copy(blocks) or self.bind(grid, chain(*blocks), length)
+
 
 class Binding:
     """A program with memory of its own, for one thread. `feed` it rows, `run` it, read `outputs`."""
@@ -122,6 +132,7 @@ class Binding:
         self._held: dict[int, np.ndarray] = {}
         self.computed: dict[Expr, Range] = {}  # the samples at which each stored row is right
         self._jobs: list[Any] = []
+        self._blocks: Sequence[np.ndarray] = ()  # that a copy reads
         self._program = program  # keeps its kernels loaded
         for leaf in program.timing:
             self.feed([_timing(leaf, grid)], program.rows[leaf])
@@ -181,10 +192,37 @@ class Binding:
         self.outputs = [self._held[program.stored[output]] for output in program.outputs]
         self._results = [program.stored[output] for output in program.outputs]
         self._steps = np.array(steps[::-1], np.int64)
-        self._spare = allocate(self.layout, 1, spare)
+        self._spare = allocate(self.layout, 1, spare)[0]
+        self._write_header()
+
+    def _write_header(self) -> None:
         arrays = [array.ctypes.data for array in (self._steps, self.table, self.scalars, self._spare)]
-        self._header = np.array([*arrays, len(steps), grid.size], np.int64)
+        self._header = np.array([*arrays, len(self._steps), self.grid.size], np.int64)
         self.address: int = self._header.ctypes.data  # what `scans.run_steps` takes
+
+    def copy(self, blocks: Sequence[np.ndarray]) -> Binding | None:
+        """With memory of its own, and reading blocks of rows. None if any scan has a job."""
+        if self._jobs:
+            return None
+        places, ends = self._arena
+        memory, twin = empty(self.layout, 1, ends[-1])[0], copy(self)
+        *rows, twin._spare = (memory[start:stop] for start, stop in pairwise(ends))
+        twin._held, twin._blocks = self._held | dict(zip(places, rows)), blocks
+        twin.outputs = [twin._held[place] for place in self._results]
+        twin.table, twin.scalars = self.table.copy(), self.scalars.copy()
+        first, stride, fed = memory.ctypes.data, memory.strides[0], addresses(*blocks)
+        twin.table[places] = [first + start * stride for start in ends[:-2]]
+        twin.table[: len(fed)] = fed
+        twin._write_header()
+        return twin
+
+    @cached_property
+    def _arena(self) -> tuple[list[int], list[int]]:
+        """The stored rows, and where each would start in one array, with the spare row last."""
+        places = list(self._program.stored.values())
+        lengths = [len(row) for row in (*map(self._held.__getitem__, places), self._spare)]
+        room = 0 if self.layout is LANES else EIGHT  # past a row's end, where a slide may write
+        return places, [0, *accumulate(length + -length % EIGHT + room for length in lengths)]
 
     def _by_address(self, job: Any) -> list[int]:
         """The step of a scan that runs as a kernel does: see `jobs`."""

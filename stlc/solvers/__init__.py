@@ -21,4 +21,6 @@ def with_method(problem: Problem, method: str | None) -> Problem:
     method = method or problem.settings.method
     if method not in METHODS:
         raise StlcError(f"there is no method `{method}`; choose from {', '.join(METHODS)}")
+    if method == problem.settings.method:
+        return problem
     return replace(problem, settings=replace(problem.settings, method=method))

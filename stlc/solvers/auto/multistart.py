@@ -15,6 +15,7 @@ from stlc.solvers.auto.restarts import Restarts
 from stlc.solvers.auto.stopping import Patience
 
 ROUND = 4  # jobs planned at once; fixed, so that the thread count does not change the plan
+REPAIRS = 2  # of the opening searches, those nearest to a plan
 HEAVY = 0.1  # effort in a job, past which a round has half as many
 WORTH_A_THREAD = 5e-3  # effort in a job
 OPENINGS = 3  # routes that are tried for a first plan
@@ -71,14 +72,17 @@ class Multistart:
     def _open_with_samples(self) -> None:
         lead, found = self.pool.lead, self.incumbents
         self._run.report("searching")
+        outcomes = []
         for attempt in self._restarts.openings():
-            outcome = lead.search(attempt)
-            found.take(outcome, optimal=False)
+            outcomes.append(lead.search(attempt))
+            found.take(outcomes[-1], optimal=False)
+            if not self._is_open or outcomes[-1].shortfall == 0:
+                break
+        # A repair costs about as much as all of the searches.
+        for outcome in sorted(outcomes, key=lambda each: each.shortfall)[:REPAIRS]:
             if self._is_open:
                 assert outcome.path is not None
                 found.take(lead.refine(outcome.path, found.rigour, self._tuning.repair), optimal=False)
-            if not self._is_open:
-                return
 
     def _open_with_routes(self, attempts: range) -> None:
         lead, found, reroutes = self.pool.lead, self.incumbents, self._reroutes

@@ -6,12 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from stlc.codegen.emit import LANES
 from stlc.planning.run import Run
 from stlc.solvers.auto.ilqr.active_set import Rigour
 from stlc.solvers.auto.pool import Job, Worker
 from stlc.solvers.auto.sampling.search import Attempt
 
-LONG = 60  # steps, past which a repair costs more than a second search
+OPENINGS = ((0, 10, 4), (0, 4, 2), (1, 10, 4), (0, 6, 4), (2, 6, 4))  # each one's guide, knots and blocks
+OPENING_EFFORT = 3e-3  # for each
 
 
 class Restarts:
@@ -23,11 +25,11 @@ class Restarts:
         return int(self.rng.integers(2**52))
 
     def openings(self) -> Iterator[Attempt]:
-        """Short searches for a first plan, one with each guide."""
-        generations, blocks = (8, 2) if self._run.problem.steps > LONG else (20, 4)
-        guides = self._worker.guides
-        for index in range(len(guides)):
-            yield Attempt(guides[index], self.key(), knots=6, generations=generations, blocks=blocks)
+        """Short searches for a first plan."""
+        guides, each = self._worker.guides, self._worker.searcher.rollout_effort() * LANES.width
+        for guide, knots, blocks in OPENINGS:
+            generations = int(min(max(OPENING_EFFORT / (each * blocks), 4), 30))
+            yield Attempt(guides[guide % len(guides)], self.key(), knots, generations, blocks)
 
     def draw(self, solved: bool, rigour: Rigour) -> Job:
         """A soft penalty lets a path slide to a better route; a stiff one keeps it out of walls."""

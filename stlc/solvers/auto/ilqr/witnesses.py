@@ -145,7 +145,9 @@ class Selector:
         self.trees = trees = instance.model.derived(Trees, instance.between_samples)
         self._instance, self._table, size = instance, table, trees.grid.size
         self._values = empty(SERIES, len(trees.read), size)
-        self._binding = trees.program.bind(trees.grid, self._values, size) if trees.computed else None
+        self._binding = (
+            trees.program.bind_blocks(trees.grid, [self._values], size) if trees.computed else None
+        )
         self._nodes = trees.nodes.copy()
         rows = dict(zip(trees.read_nodes, self._values))
         rows |= zip(trees.computed_nodes, self._binding.outputs if self._binding else ())

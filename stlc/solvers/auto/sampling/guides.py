@@ -42,15 +42,13 @@ def tasked_states(model: Model) -> np.ndarray:
 
 
 class Guides:
-    """In turn: track the rates of what the tasks speak of, track that itself, and use no feedback."""
+    """In turn: track what the tasks speak of, track its rates, and use no feedback."""
 
     def __init__(self, instance: Instance, stepper: Stepper) -> None:
         self._instance, self._stepper = instance, stepper
         self._tasked = instance.model.derived(tasked_states)
         own = self._tasked[: len(instance.problem.initial)]
-        self._names = ["direct", "waypoints"] if own.all() else ["rates", "waypoints", "direct"]
-        if not own.any():
-            self._names.remove("waypoints")
+        self._names = ["waypoints"] * bool(own.any()) + ["rates"] * (not own.all()) + ["direct"]
 
     def __len__(self) -> int:
         return len(self._names)
@@ -98,9 +96,7 @@ class Guides:
         # Levels and totals have no weight, so they take no part. Step 0 would choose the levels.
         blocks = np.arange(len(stepper.blocks))
         lqr.factorise(stepper, problem, (weights == 0) * 1.0, blocks, (0, steps), lqr.NO_DOUBTS)
-        return np.nan_to_num(
-            lqr.state_gains(stepper, problem.gains[:1])[0, model.input_columns, : model.state_count]
-        )
+        return lqr.state_gains(stepper, problem.gains[:1])[0, model.input_columns, : model.state_count]
 
 
 def by_block(stepper: Stepper, gains: np.ndarray, first_input: int) -> np.ndarray:

@@ -85,7 +85,9 @@ class Searcher:
             block.resume(instance.known, instance.start)
         if instance.plant:
             instance.plant.drive(block)
-        self._at_samples = self._loaded(block.bind(self.scoring.program, self._rows[-1:]))
+        self._at_samples = self._loaded(
+            self.scoring.program.bind_blocks(Grid.of(problem), [block.trace, self._rows])
+        )
         self._between: Binding | None = None
         self._samples = empty(LANES, 1, MOST_BLOCKS * MOST_KNOTS * len(problem.u) + 1)[0]
         self._results = empty(LANES, 1, 3 + MOST_BLOCKS)[0]
@@ -122,7 +124,7 @@ class Searcher:
             rows = np.repeat(self._rows, FINER, axis=1)[:, : grid.size].copy()
             if self._instance.forecast is not None:
                 rows[:-1] = self._instance.forecast.at(grid.times * (1 + 1e-12))
-            self._between = self._loaded(self.scoring.program.bind(grid, [*trace, *rows]))
+            self._between = self._loaded(self.scoring.program.bind_blocks(grid, [trace, rows]))
             margins = model.places("task margin", len(model.problem.tasks))
             self._between.scalars[len(self.scoring.kinds) :][margins] = 0
         per_sample = np.array([kind in ("task", "limit") for kind in self.scoring.kinds])
