@@ -17,7 +17,6 @@ from stlc.solvers.auto.ilqr.active_set import Overrides
 from stlc.solvers.auto.ilqr.refine import Optimum, Refiner, Start
 from stlc.solvers.auto.ilqr.witnesses import Ban, Choice
 
-PLAIN_CROSSINGS = 6  # obstacles tried, unless the search is thorough
 OVERSHOOTS = (0.7, 1, 1.5, 2.2, 3.3, 5, 8, 12)  # multiples of the way that a plan relaxes into an obstacle
 
 
@@ -29,7 +28,7 @@ def improve(
     climb.rewitness(optimum.path, optimum.arrivals)
     while not climb.spent:
         before = climb.optimum
-        climb.cross(refiner.tuning.most_events if thorough else PLAIN_CROSSINGS)
+        climb.cross(refiner.tuning.most_events if thorough else refiner.tuning.plain_crossings)
         climb.shift(rng, thorough)
         if thorough and before is not optimum:
             climb.shift(rng, thorough=False)

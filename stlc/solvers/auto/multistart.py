@@ -16,8 +16,6 @@ from stlc.solvers.auto.stopping import Patience
 
 ROUND = 4  # jobs planned at once; fixed, so that the thread count does not change the plan
 REPAIRS = 2  # of the opening searches, those nearest to a plan
-HEAVY = 0.1  # effort in a job, past which a round has half as many
-WORTH_A_THREAD = 5e-3  # effort in a job
 OPENINGS = 3  # routes that are tried for a first plan
 SAMPLING_EFFORT = 1e-5  # of a sampled start, for each face at each step
 
@@ -149,14 +147,18 @@ class Multistart:
         return (self.incumbents.effort - self._moving) / (self._starts + 1)
 
     @property
+    def _is_threaded(self) -> bool:
+        return self._effort_of_a_start > self._tuning.worth_a_thread
+
+    @property
     def _allowance(self) -> float:
         """The effort that one job may take for its moves."""
         return max(0.03, self.incumbents.effort / 5)
 
     def _start_anew(self) -> None:
         found, source, before = self.incumbents, self._next_source(), self.incumbents.effort
-        count = ROUND // 2 if self._effort_of_a_start > HEAVY else ROUND
-        for outcome in self.pool.run(self._draw(source, count), self._effort_of_a_start > WORTH_A_THREAD):
+        count = ROUND // 2 if self._effort_of_a_start > self._tuning.heavy else ROUND
+        for outcome in self.pool.run(self._draw(source, count), self._is_threaded):
             found.take(outcome)
             if outcome.optimum and outcome.optimum.feasible:
                 source.cost = min(source.cost, outcome.optimum.cost)
@@ -195,14 +197,16 @@ class Multistart:
     def _move(self, chosen: list[Incumbent]) -> None:
         self._run.report("refining")
         found, jobs = self.incumbents, [self._moves_on(each) for each in chosen]
-        for incumbent, outcome in zip(chosen, self.pool.run(jobs, self._effort_of_a_start > WORTH_A_THREAD)):
+        for incumbent, outcome in zip(chosen, self.pool.run(jobs, self._is_threaded)):
             self._moving += outcome.effort
             found.effort += outcome.effort
             if not (outcome.optimum and incumbent in found.optima):
                 continue
             has_gained = outcome.optimum.cost < incumbent.cost
             if not incumbent.followed:  # a long try that gains nothing counts as one that ran out of moves
-                incumbent.depth += outcome.exhausted or (outcome.effort > HEAVY and not has_gained)
+                incumbent.depth += outcome.exhausted or (
+                    outcome.effort > self._tuning.heavy and not has_gained
+                )
             incumbent.followed = outcome.followed
             if has_gained:
                 found.admit(replace(incumbent, optimum=outcome.optimum), incumbent)

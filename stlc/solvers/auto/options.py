@@ -33,25 +33,30 @@ class Tuning:
     polish: Schedule = Schedule(2e-4, 1e-6, 1e4, iterations=40, hold=True, firm=True)  # the last digits
     tracking: Schedule = Schedule(0.02, 0.02, 1e2, iterations=10)  # a route, within the limits
     following: Schedule = Schedule(0.03, 1e-3, 3e4, hold=True, firm=True)  # from there
-    crowding: Schedule = Schedule(0.01, 0.01, 1e3, 60, 6, ease=1e-4, any_plan=True, conjugations=10)
+    # A crowd, whose bodies start on top of each other.
+    crowding: Schedule = Schedule(
+        0.01, 0.01, 1e3, rounds=60, iterations=6, ease=1e-4, conjugations=10, any_plan=True
+    )
     settling: Schedule = Schedule(5e-3, 1e-3, 300, iterations=10)  # a crowd, once it is apart
     retiming: Schedule = Schedule(5e-3, 1e-3, 3e4, rounds=20, hold=True, firm=True)  # after a change of pace
-    stiff_start: float = (
-        0.02  # summed squared violations, in sizes, past which a start's penalties are softened
-    )
+    stiff_start: float = 0.02  # summed squared violations, past which a start's penalties are softened
     stalls: int = 3  # rounds in a row that may leave the violation much as it was
     cg_tolerance: float = 0.01  # of the squared residual: an inexact step is enough between line searches
 
     # Which constraints are listed. Distances are in sizes.
-    few_obstacles: int = (
-        12  # up to this many, all are listed, which is quicker than looking for the near ones
-    )
+    few_obstacles: int = 12  # up to this many, listing all is quicker than looking for the near ones
     skin: float = 0.12  # how far a path may move before its obstacles are listed again
     obstacles_in_sight: int = 6  # for each agent and step; the skin is thinned until there are no more
     near_obstacle: float = 0.2  # between samples, an obstacle with more room than this is left out
     near_bound: float = 0.03  # likewise any other clause, which no path can jump over
 
     # The discrete planner. A roadmap grows fourfold until it joins the places.
+    routing: bool = True  # whether it is used at all
+    few_visits: int = 3  # up to this many, sampling soon tries every order
+    first_tour: float = 0.01  # effort on the tour for a first plan
+    longer: float = 1.3  # how much longer than the best a route may be, and still be followed
+    longer_direct: float = 1.04  # the same with no inertia, where the length tells the cost
+    retiming_share: float = 2.0  # effort for retiming, as a multiple of that of the stages before
     coarsest_roadmap: int = 4096  # nodes; it takes a few milliseconds
     sharpest_roadmap: int = 70_000  # nodes, up to which it also grows in search of shortcuts
     largest_roadmap: int = 1_100_000  # nodes; it takes some 300 MB
@@ -59,6 +64,7 @@ class Tuning:
     # Local search.
     gain: float = 2e-4  # the share of the cost that a move must save: less is within refinement's own gap
     price: float = 0.02  # of the cost: a multiplier under this marks no event worth a move
+    plain_crossings: int = 6  # obstacles that the plain moves try to pass on the other side
     most_events: int = 24  # the dearest ones
 
     # Constraint tightening, under noise.
@@ -75,6 +81,8 @@ class Tuning:
     wider_searches: int = 3  # where refinement cannot help; a fourth seldom gains
 
     # Multistart.
+    heavy: float = 0.1  # effort in a job, past which a round has half as many
+    worth_a_thread: float = 5e-3  # effort in a job: a shorter one is mostly Python, and holds the lock
     large: int = 6000  # faces times steps, from which the planner goes first
     same_cost: float = 2e-3  # optima whose costs differ by a smaller share are taken for one
     promising: float = 0.25  # optima within this share of the best get the plain moves

@@ -18,10 +18,7 @@ from stlc.solvers.auto.routing.planner import Planner, Request
 from stlc.solvers.auto.routing.route import Seed
 from stlc.solvers.auto.routing.tour import Variation
 
-FIRST_EFFORT = 0.01  # on the tour for a first plan
-FEW_VISITS = 3
 HOPELESS = 3  # requests that gave no seed at all, after which the planner is left alone
-LONGER_DIRECT, LONGER = 1.04, 1.3  # how much longer than the shortest a route may be and still be followed
 
 
 class Reroutes:
@@ -44,7 +41,9 @@ class Reroutes:
     @cached_property
     def visits(self) -> int:
         """In one reading of the mission."""
-        if not (len(self._bodies) and self._run.instance.model.requirements.is_smooth):
+        if not (
+            self._tuning.routing and len(self._bodies) and self._run.instance.model.requirements.is_smooth
+        ):
             return 0
         return len(self.planner.agenda(self._rng).visits)
 
@@ -60,7 +59,7 @@ class Reroutes:
         table = self._run.instance.model.clauses
         obstacles = max(np.count_nonzero(~table.is_affine[list(body.walls)]) for body in self._bodies)
         is_cluttered = self.visits * obstacles > self._tuning.few_obstacles or self.has_map
-        return self.visits > FEW_VISITS or is_cluttered
+        return bool(self.visits > self._tuning.few_visits or is_cluttered)
 
     @property
     def has_map(self) -> bool:
@@ -78,7 +77,7 @@ class Reroutes:
         care = 0 if self._is_direct else attempt
         terrain = Terrain(wariness=2.0 * care, avoided=tuple(self._avoided))
         coordinated = self._is_direct != (attempt % 2 == 1)
-        effort = FIRST_EFFORT * 10**attempt
+        effort = self._tuning.first_tour * 10**attempt
         request = Request(self._key(), effort, Variation(pace=self._pace * 0.7**care), terrain, coordinated)
         return self._seed(request), Style(slack=0.5**attempt, hardening=3.0, any_plan=True)
 
@@ -129,23 +128,13 @@ class Reroutes:
         return float(np.linalg.norm(lengths, objective.power))
 
     def _is_worthwhile(self, seed: Seed) -> bool:
-        route = seed.route
-        turns = tuple(
-            np.round(
-                stop.corners.mean(axis=0) / route.speeds[stop.option.body].reach / max(length / 8, 1)
-            ).tobytes()
-            for stop, length in zip(route.stops, route.lengths)
-        )
-        signature = (
-            tuple(stop.option for stop in route.stops),
-            turns,
-            seed.is_coordinated and seed.times.tobytes(),
-        )
+        signature = _signature(seed)
         is_crowd = bool(self._bodies.pairs) and not seed.is_coordinated
         count = self._followed[signature] = self._followed.get(signature, 0) + 1
         if self._shortest == np.inf:
             return True
-        longest = self._shortest * (LONGER_DIRECT if self._is_direct and not self._bodies.pairs else LONGER)
+        is_plain = self._is_direct and not self._bodies.pairs
+        longest = self._shortest * (self._tuning.longer_direct if is_plain else self._tuning.longer)
         return self._length(seed) <= longest and (count <= (1 if self._is_direct else 3) or is_crowd)
 
     def learn(self, outcome: Outcome) -> None:
@@ -162,3 +151,12 @@ class Reroutes:
         if body != NOBODY and active.clauses[worst] in self._bodies[body].walls:
             node = self._run.instance.mesh.first[active.samples[worst]]
             self._avoided.append(optimum.path[node, list(self._bodies[body].columns)])
+
+
+def _signature(seed: Seed) -> tuple:
+    """Equal for seeds that make the same stops by much the same ways, and for a team, at the same times."""
+    route, ways = seed.route, []
+    for stop, length in zip(route.stops, route.lengths):
+        middle = stop.corners.mean(axis=0) / route.speeds[stop.option.body].reach
+        ways.append((stop.option, np.round(middle / max(length / 8, 1)).tobytes()))
+    return *ways, seed.times.tobytes() if seed.is_coordinated else None

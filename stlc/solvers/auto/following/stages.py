@@ -11,8 +11,6 @@ from stlc.solvers.auto.ilqr.refine import Refiner
 from stlc.solvers.auto.routing.objective import objective_of
 from stlc.solvers.auto.routing.route import Seed
 
-RETIMING = 2.0  # its effort, as a multiple of that of the stages before
-
 
 @dataclass(frozen=True)
 class Style:
@@ -36,7 +34,7 @@ def follow(
     def retimed(by: Follower, found: Followed | None) -> Followed | None:
         if found is None:
             return None
-        retimer = Retimer(by, objective, found, (1 + RETIMING) * refiner.effort + style.effort)
+        retimer = Retimer(by, objective, found, (1 + tuning.retiming_share) * refiner.effort + style.effort)
         return retimer.mend() if style.any_plan else retimer.improve()
 
     if seed.is_coordinated or not follower.bodies.pairs:

@@ -144,10 +144,27 @@ class _Survey:
         others = (state for state, degree in self.degrees.items() if degree and state not in position)
         return all(set(position).isdisjoint(self._driven[state]) for state in others)
 
-    def _drives(self, state: Expr, others: set[Expr]) -> bool:
-        """Whether it lies on a shortest way from the inputs to one of the other states."""
-        further = [each for each in self._driven[state] if self.degrees[each] > self.degrees[state]]
-        return any(each in others or self._drives(each, others) for each in further)
+    def _downstream(self, state: Expr) -> set[Expr]:
+        """The states that it drives: along a shortest way from the inputs, or without being driven back."""
+        reached = [state]
+        for source in reached:
+            for each in self._driven[source]:
+                rise = self.degrees[each] - self.degrees[source]
+                if each not in reached and (rise > 0 or (rise == 0 and source not in self._driven[each])):
+                    reached.append(each)
+        return set(reached[1:])
+
+    def _drivers(self, read: set[Expr]) -> set[Expr]:
+        """Those that drive as many others as they have peers in doing so.
+
+        So a speed and a heading are drivers, and a place that charges a battery is none.
+        """
+        driven, drivers = {state: self._downstream(state) & read for state in read}, set()
+        for state in (each for each in read if driven[each]):
+            peers = [x for x in read if driven[x] & driven[state] and self.degrees[x] == self.degrees[state]]
+            if len(driven[state]) >= len(peers):
+                drivers.add(state)
+        return drivers
 
     def positions(self) -> list[tuple[Expr, ...]]:
         """Coordinates are one body's where a clause, or a goal's `and`, reads them together.
@@ -155,10 +172,11 @@ class _Survey:
         Two of which a clause takes the difference, as a separation does, are rivals and stay apart.
         """
         read = {state for number in self._spatial for state in self.states[number] if state in self.degrees}
-        drivers, always = {state for state in read if self._drives(state, read)}, set(self.always)
+        drivers, always = self._drivers(read), set(self.always)
         # A limit on the speed makes no position of its vertical part, though nothing may read the height.
         counted = [n for n in self._spatial if n not in always or drivers.isdisjoint(self.states[n])]
         read &= {state for number in counted for state in self.states[number]} - drivers
+        read -= {each for state in read for each in self._downstream(state)}
         partition = Partition([state] for state in self._model.problem.x if state in read)
         rivalries = {number: self._rivals(number) for number in self._spatial}
         rivals = {pair for pairs in rivalries.values() for pair in pairs}
