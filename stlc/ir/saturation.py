@@ -8,27 +8,28 @@ from stlc.ir.calculus import derivatives
 from stlc.ir.corners import smooth_parts
 from stlc.ir.expr import ZERO, Expr, is_sum_of_squares, kinds, substitute, total, walk
 from stlc.ir.formula import Compare, Formula, Or, conjuncts
+from stlc.ir.integrators import is_affine
 from stlc.ir.limits import STATIC
 from stlc.ir.operators import TINY
 from stlc.ir.problem import Problem
 from stlc.ir.semantics import INF
 
 
-def saturated(problem: Problem) -> list[Expr]:
+def saturated(problem: Problem, fixed: tuple[Expr, ...] = ()) -> list[Expr]:
     """The inputs, moved to the edge of each limit that they break. Any that keep them stay as they are.
 
-    One move can undo another, so plain bounds come last, and are exact.
+    One move can undo another, so plain bounds come last, and are exact. The `fixed` inputs never move.
     """
     limits = [limit.formula for limit in problem.limits if not limit.whole_plan]
     parts = [part for limit in limits for part in conjuncts(smooth_parts(limit, factored=True))]
-    current = dict(zip(problem.u, problem.u))
+    current = {leaf: leaf for leaf in problem.u if leaf not in fixed}
     bounds = []
     for part in parts:
         if not isinstance(part, Compare) or kinds(part.value) & {"rho", "first", "final", "integral"}:
             continue
         gap = _gap(part)
         gradient = {leaf: rate for leaf, rate in derivatives(gap).items() if leaf in current}
-        is_flat = len(gradient) == 1 and "input" not in kinds(*gradient.values())
+        is_flat = len(gradient) == 1 and is_affine([gap], set(gradient))
         if is_flat and kinds(part.value) <= {"input", "param"}:
             bounds.append((gap, gradient, part.relation == "=="))
         elif gradient:
@@ -38,7 +39,7 @@ def saturated(problem: Problem) -> list[Expr]:
     for part in parts:
         if isinstance(part, Or):
             _snap(part.parts, current)
-    return list(current.values())
+    return [current.get(leaf, leaf) for leaf in problem.u]
 
 
 def _gap(part: Compare) -> Expr:

@@ -95,13 +95,18 @@ class Run:
         return self.instance.problem
 
     @property
+    def has_plan(self) -> bool:
+        """Whether its best is confirmed."""
+        return self.results.best is not None and self.results.best.confirmed
+
+    @property
     def over(self) -> bool:
         plant, options, results = self.instance.plant, self.options, self.results
         if plant and plant.error:
             raise plant.error
         if results.interrupted or (options.first and results.first_satisfying is not None):
             return True
-        if self.soft_limit < math.inf and results.best and results.best.confirmed:
+        if self.soft_limit < math.inf and self.has_plan:
             return self.clock.seconds >= self.soft_limit
         return options.time_limit is not None and self.clock.seconds >= options.time_limit
 

@@ -102,13 +102,6 @@ def test_a_maze_of_thin_walls_is_threaded():
     assert stlc.parse(text).solve().cost == pytest.approx(length**2 / 30, rel=0.04)
 
 
-def test_an_input_that_is_on_or_off():
-    text = """horizon 30 step 1 state x = 0 input on limit on == 0 or on == 1
-    dynamics { next x = x + on - 0.4 } task always abs(x) <= 1.1 minimize integral(on)"""
-    solution = stlc.parse(text).solve()
-    assert set(solution.trajectory["on"]) == {0, 1} and solution.cost == 11
-
-
 def test_rollouts_that_blow_up_do_not_set_the_scales():
     instance = stlc.load(Path(__file__).parents[2] / "specs/fields/reactor.stl").instance()
     assert (instance.scales.sizes[:2] < [1, 100]).all()

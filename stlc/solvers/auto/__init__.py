@@ -9,6 +9,7 @@ from stlc.planning.plan import Plan
 from stlc.planning.run import Run, Warm
 from stlc.solvers.auto.multistart import Multistart
 from stlc.solvers.auto.options import Tuning
+from stlc.solvers.auto.settings.search import search_settings
 
 
 def solve(run: Run) -> None:
@@ -32,6 +33,11 @@ def _plan(run: Run, search: Multistart) -> None:
         earlier = Warm(modelled.states, modelled.inputs) if modelled else None
     if earlier:
         run.offer(earlier.inputs)
+    if search_settings(run, search.pool.lead.tuning, solve):
+        return
+    if run.has_plan and (best := run.results.best):
+        earlier = Warm(best.states, best.inputs)
+    if earlier:
         search.resume(_path(run, earlier))
     if not search.incumbents.solved:
         search.first_plan()

@@ -3,13 +3,8 @@
 import math
 
 from stlc._util.interrupts import on_interrupt
-from stlc.ir.expr import kinds, substitute, walk
-from stlc.ir.formula import Temporal, subformulas
-from stlc.planning.instance import Instance
 from stlc.planning.plan import Plan
 from stlc.planning.run import NotApplicable, Run
-from stlc.runtime.grid import Grid
-from stlc.solvers.baselines.instants import DECIDED, Instants
 from stlc.solvers.baselines.linear.scope import obstacle
 from stlc.solvers.baselines.linear.search import NODES, BranchAndBound, Budget
 from stlc.solvers.baselines.nominal import Nominal
@@ -73,25 +68,9 @@ def _explain_failure(nominal: Nominal, search: BranchAndBound) -> None:
         results.notes.append(f"on the model, {finding}; that proves nothing of the plant")
     elif not search.encoding.bounded:
         results.notes.append(f"{finding} within a guessed range; bound every input to make that a proof")
-    elif _has_event_between_samples(nominal.instance):
+    elif not search.proof:
         results.notes.append(
             f"{finding} at the samples, but a window or a guard lies between them: try another step"
         )
     else:
-        results.proof = f"{finding}: HiGHS proved that a relaxation of the mission has no solution"
-
-
-def _has_event_between_samples(instance: Instance) -> bool:
-    """A window that holds no sample, or a guard that switches within a step. Another step may then do."""
-    if not instance.between_samples:
-        return False
-    problem, grid = instance.problem, Grid.of(instance.problem)
-    windows = [part.window for part in subformulas(*problem.formulas) if isinstance(part, Temporal)]
-    if any(near == far <= problem.steps for near, far in map(grid.offsets, windows)):
-        return True
-    instants = Instants(instance, parts=1)
-    guards = [clause.faces[0] for clause in instance.model.requirements.clauses if clause.template.is_decided]
-    gaps = substitute([guard.gap for guard in guards], problem.bindings)
-    # An equality of time, such as t == 2.5, is -|t - 2.5| >= 0. What is inside changes its sign.
-    gaps += [expr.args[0] for expr in walk(gaps) if expr.op == "abs"]
-    return any(instants.changes_within_a_step(gap) for gap in gaps if kinds(gap) <= DECIDED)
+        results.proof = search.proof

@@ -38,7 +38,7 @@ class Shortfall(Planned):
 
     def compare(self, formula: Compare) -> Expr:
         clause = self._clause(formula)
-        slots = _slots(clause.template)
+        slots = slots_of(clause.template)
         return substitute([self._lacking(clause.template)], dict(zip(slots, self._leaves(formula))))[0]
 
     def both(self, left: Expr, right: Expr) -> Expr:
@@ -56,7 +56,7 @@ class Shortfall(Planned):
             template = self._clause(members[0]).template
             leaves = [[*self._leaves(member), AHEAD] for member in members]
             (body,) = substitute([join(ACCUMULATED, self._lacking(template))], {AHEAD: _AHEAD_SLOT})
-            result = fold(body, result, [*_slots(template), _AHEAD_SLOT], leaves)
+            result = fold(body, result, [*slots_of(template), _AHEAD_SLOT], leaves)
         return result
 
     def _clause(self, leaf: Compare) -> Clause:
@@ -73,7 +73,7 @@ class Shortfall(Planned):
         return [*leaves, *(var("weight", first + face) for face in range(len(clause.template.faces)))]
 
     def _lacking(self, template: Template) -> Expr:
-        weights = _slots(template)[len(template.slots) :]
+        weights = slots_of(template)[len(template.slots) :]
         best = reduce(Expr.at_least, (face.value * weight for face, weight in zip(template.faces, weights)))
         return worst_if_nan(
             CLOSE_ENOUGH - best.apply("abs") if template.is_equality else best + self._slack
@@ -83,18 +83,18 @@ class Shortfall(Planned):
 _AHEAD_SLOT = var("signal", -1)  # `AHEAD` is a row, like a signal
 
 
-def _slots(template: Template) -> list[Expr]:
+def slots_of(template: Template) -> list[Expr]:
     return [*template.slots, *variables("face weight", len(template.faces))]
 
 
 class Scoring:
     """The program that gives a rollout's shortfall and its cost. Each demand has an emphasis of its own."""
 
-    def __init__(self, model: Model, with_history: bool) -> None:
+    def __init__(self, model: Model, with_history: bool, measure: type[Shortfall] = Shortfall) -> None:
         problem = model.problem
         demands = _demands(model)
         self.kinds = [kind for _, kind in demands]
-        strict, lenient = Shortfall(model, -SLACK), Shortfall(model, SLACK)
+        strict, lenient = measure(model, -SLACK), measure(model, SLACK)
         parts = [
             (lenient if kind in ("limit", "whole plan") else strict).value(tree) for tree, kind in demands
         ]

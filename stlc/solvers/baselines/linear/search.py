@@ -12,9 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stlc.ir.expr import kinds, substitute, walk
+from stlc.ir.formula import Temporal, subformulas
 from stlc.planning.confirm import Confirmer
 from stlc.planning.instance import Instance
 from stlc.planning.plan import Plan
+from stlc.runtime.grid import Grid
+from stlc.solvers.baselines.instants import DECIDED, Instants
 from stlc.solvers.baselines.linear.encoding import Encoding, Rigour
 from stlc.solvers.baselines.linear.highs import Answer, Highs
 from stlc.solvers.baselines.linear.polish import Polisher
@@ -106,7 +110,7 @@ class BranchAndBound:
             epigraph.tangents += epigraph.touching(polished)
             can_repair = not plan.confirmed and not encoding.is_relaxed and (encoding.floors > floors).any()
             most_rounds = ROUNDS if epigraph.has_squares else int(epigraph.objective.any())
-            if self._is_over() or self.unbounded or self._is_close():
+            if self._is_over() or self.unbounded or self.is_close:
                 return
             if can_repair and repairs < REPAIRS:
                 repairs += 1
@@ -138,7 +142,19 @@ class BranchAndBound:
             solver.start_from(start)
         return solver.solve()
 
-    def _is_close(self) -> bool:
+    @property
+    def proof(self) -> str | None:
+        """Why no plan exists, if HiGHS has shown that."""
+        encoding = self.encoding
+        is_empty = self.best is None and self.answer.status == "infeasible" and encoding.is_relaxed
+        if not (is_empty and encoding.bounded) or _has_event_between_samples(self._instance):
+            return None
+        finding = "no inputs meet every task, margin and limit"
+        return f"{finding}: HiGHS proved that a relaxation of the mission has no solution"
+
+    @property
+    def is_close(self) -> bool:
+        """Whether the best plan is as near to the bound as the search asks."""
         if not (self.best and self.best.confirmed):
             return False
         gap = TANGENT_GAP if self.encoding.epigraph.has_squares else EXACT_GAP
@@ -154,3 +170,19 @@ class BranchAndBound:
         """Polishing may run a little past the time, since without it there is no plan."""
         budget = self._budget
         return budget.stop() or bool(budget.seconds_left and budget.seconds_left() < -1)
+
+
+def _has_event_between_samples(instance: Instance) -> bool:
+    """A window that holds no sample, or a guard that switches within a step. Another step may then do."""
+    if not instance.between_samples:
+        return False
+    problem, grid = instance.problem, Grid.of(instance.problem)
+    windows = [part.window for part in subformulas(*problem.formulas) if isinstance(part, Temporal)]
+    if any(near == far <= problem.steps for near, far in map(grid.offsets, windows)):
+        return True
+    instants = Instants(instance, parts=1)
+    guards = [clause.faces[0] for clause in instance.model.requirements.clauses if clause.template.is_decided]
+    gaps = substitute([guard.gap for guard in guards], problem.bindings)
+    # An equality of time, such as t == 2.5, is -|t - 2.5| >= 0. What is inside changes its sign.
+    gaps += [expr.args[0] for expr in walk(gaps) if expr.op == "abs"]
+    return any(instants.changes_within_a_step(gap) for gap in gaps if kinds(gap) <= DECIDED)
