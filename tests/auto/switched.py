@@ -31,7 +31,7 @@ def commitment(seed, units=4, hours=24, curved=False):
 
 
 def thermostat(seed, steps=48, curved=False):
-    """A heater that stays on for three steps at least, under a tariff. If `curved`, the room also radiates."""
+    """A heater that stays on for three steps at least, under a tariff. If `curved`, the room radiates."""
     rng = np.random.default_rng(seed)
     step = 12 / steps
     loss = " - 0.002 * (room - 5)^2" * curved

@@ -41,6 +41,7 @@ def witnesses(worker, choice):
         ("eventually[0, 5] x >= 2", {"x >= 2": [2]}),
         ("eventually[3, 6] x >= 2", {"x >= 2": [3]}),  # it holds nowhere, and comes closest there
         ("(eventually x >= 5) or (eventually x <= -1)", {"x <= -1": [5]}),
+        ("eventually x == 2.8", {"x == 2.8": [2]}),
         ("eventually always[0, 2] x >= 0.5", {"x >= 0.5": [1, 2, 3]}),
         ("x >= -1 until x >= 2", {"x >= -1": [0, 1], "x >= 2": [2]}),  # the higher hill is past the dip
         ("eventually (x <= -1 and once x >= 2)", {"x <= -1": [5], "x >= 2": [2]}),

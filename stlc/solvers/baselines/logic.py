@@ -159,8 +159,8 @@ class Unroller:
             case Always(window, body) if not window.past:  # it stops short of the next sample's own end
                 window = self._on_knots(window)
                 near, far = grid.offsets(self._rounded(window, math.floor, math.ceil))
-                found = self._pairs(ALL, self._at(formula), self._slide(ALL, self._over(body), near, far))
-                return [FALSE if cut else node for node, cut in zip(found, self._unknown(window)[1:])]
+                held = self._pairs(ALL, self._at(formula), self._slide(ALL, self._over(body), near, far))
+                return [FALSE if cut else node for node, cut in zip(held, self._unknown(window)[1:])]
         nodes = self._at(formula)
         return self._pairs(ALL, nodes, nodes[1:])
 

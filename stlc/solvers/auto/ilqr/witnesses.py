@@ -43,6 +43,7 @@ CHOICES = Or | Eventually | Until | Release
 DIVISIONS = (1, 2, 4, 5, 10)  # of a step into stretches
 FINELY = 4  # the least of those where a choice may change within a step
 EDGE = 1e-7  # of a step: how far inside a stretch its ends are evaluated
+EQUAL = 1e-8  # in sizes: how far from zero an equality still holds
 RULED_OUT, LOST = -1e3, -1e100  # the values of a banned witness, and of one that has failed already
 
 
@@ -156,6 +157,7 @@ class Selector:
         self._required = np.zeros((len(trees.nodes), size), bool)
         self._items = self._points()
         self._varies = instance.model.clauses.varies[trees.read, None]
+        self._is_equality = instance.model.clauses.is_equality[trees.read]
         inputs = np.zeros(len(instance.model.columns), bool)
         inputs[instance.model.input_columns] = inputs[len(instance.model.system.leaves) :] = True
         self._unsteered = ~instance.model.clauses.reading(inputs)[trees.read]
@@ -209,6 +211,7 @@ class Selector:
         trees, stride, start = self.trees, self.trees.stride, self._instance.start
         clause_values.evaluate(self._table, self._items, path)
         found = np.fmax(self._items.values, -np.inf).reshape(len(trees.read), -1)
+        found[self._is_equality] = EQUAL - np.abs(found[self._is_equality])  # its own value has a sign
         samples = self._instance.problem.steps + 1
         cells, at_samples = self._values[:, : trees.grid.size], found[:, :samples]
         if ban:

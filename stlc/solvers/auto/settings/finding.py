@@ -80,7 +80,7 @@ class Settings:
 
     @cached_property
     def listed(self) -> Instance:
-        """With each input's settings spelt `u == a or u == b`. If they `are_exact`, it is the same mission."""
+        """With the settings spelt `u == a or u == b`. If they `are_exact`, it is the same mission."""
         return self._restated(_one_of)
 
     def _restated(self, spelling: Callable[[Expr, tuple[float, ...]], Formula]) -> Instance:

@@ -76,7 +76,7 @@ class _Search:
         return starts
 
     def anneal_and_refine(self, starts: list[np.ndarray], switcher: Switcher) -> None:
-        """Annealing mends the logic, and refinement the other inputs. Each round climbs from a new schedule."""
+        """Annealing mends the logic, and refinement the other inputs. Each round climbs anew."""
         run, refiner, idle = self._run, switcher.refiner, 0
         best: Fitted | None = None
         while not run.over and refiner.effort < SWITCHING and idle < IDLE_ROUNDS:
