@@ -1,4 +1,4 @@
-"""How well `auto` solves the missions in specs/ and random ones, and what its stages add. Prints Markdown tables.
+"""How well `auto` solves the missions in specs/ and random ones, and what its stages add, as tables.
 
 python benchmarks/solving.py [--seeds N] [bench] [fields] [hard] [generated] [stages]
 """

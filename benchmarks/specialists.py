@@ -52,7 +52,7 @@ def maze_regions(walls, side):
 
 
 def drake_maze(walls, side):
-    """Drake's graph of convex sets, from the first cell's lower edge to the last one's upper, with Clarabel."""
+    """Drake's graph of convex sets, from the first cell's lower edge to the last one's upper."""
     from pydrake.geometry.optimization import GraphOfConvexSets, GraphOfConvexSetsOptions, Hyperrectangle
     from pydrake.solvers import Binding, Cost, L2NormCost
 

@@ -16,6 +16,7 @@ class Schedule:
     penalty: float  # at first, in costs for a violation of one size, squared
     rounds: int = 30  # of the outer loop
     iterations: int = 12  # of the inner loop, in a round
+    stalls: int = 3  # rounds in a row that may leave the violation much as it was
     hold: bool = False  # keep the witnesses until they are met, in place of following the path as it moves
     firm: bool = False  # never step through a wall
     ease: float = 1.0  # the share of the penalty that eased clauses start with
@@ -38,9 +39,8 @@ class Tuning:
         0.01, 0.01, 1e3, rounds=60, iterations=6, ease=1e-4, conjugations=10, any_plan=True
     )
     settling: Schedule = Schedule(5e-3, 1e-3, 300, iterations=10)  # a crowd, once it is apart
-    retiming: Schedule = Schedule(5e-3, 1e-3, 3e4, rounds=20, hold=True, firm=True)  # after a change of pace
+    retiming: Schedule = Schedule(5e-3, 1e-3, 3e4, rounds=20, stalls=0, hold=True, firm=True)  # at a new pace
     stiff_start: float = 0.02  # summed squared violations, past which a start's penalties are softened
-    stalls: int = 3  # rounds in a row that may leave the violation much as it was
     cg_tolerance: float = 0.01  # of the squared residual: an inexact step is enough between line searches
 
     # Which constraints are listed. Distances are in sizes.

@@ -71,6 +71,11 @@ class Follower:
         moved = replace(seed, times=times, tracks=tracks)
         return self.refine(moved, self.tracker.retrace(moved, path), self.refiner.tuning.retiming)
 
+    def afresh(self, seed: Seed, times: np.ndarray) -> Followed | None:
+        """The route itself at other times."""
+        moved = replace(seed, times=times, tracks=seed.route.tracks(times))
+        return self.refine(moved, self.tracker.track(moved), self.refiner.tuning.retiming)
+
     def positions(self, path: np.ndarray, body: int) -> np.ndarray:
         return path[np.ix_(self._samples, self.bodies[body].columns)]
 
@@ -111,6 +116,8 @@ class Follower:
         rows = {int(number): row for row, number in enumerate(trees.leaves)}
         for index, (stop, before) in enumerate(zip(route.stops, route.previous)):
             row = rows.get(stop.option.clauses[0])
+            if stop.visit.arrivals and stop.option.dwell == np.inf:  # it need not be there before the others
+                times[index] = min(optimum.arrivals[arrival] for arrival in stop.visit.arrivals)
             if row is None or stop.visit.arrivals or stop.option.dwell == np.inf:
                 continue
             needed = optimum.active.choice.needed[row, :: trees.stride]

@@ -4,7 +4,7 @@ mend        more time for the legs on which constraints are broken
 share out   time goes to the legs where the costates say that it saves most
 cut slack   each leg gets what its path needs at full speed
 rescale     the whole route is quicker, or slower
-cut legs    each body that holds up an arrival takes a step off one leg
+cut legs    each leg is shorter, by as much as it has lately borne
 """
 
 import numpy as np
@@ -14,6 +14,10 @@ from stlc.solvers.auto.routing.objective import Objective
 
 MENDING = (0.03, 0.1, 0.2, 0.4)  # the shares by which a leg grows, try after try
 FIRST_RESCALING = 0.06
+BROKEN = 0.05  # a violation, in sizes, past which a path is no good to start from
+FIRST_CUT = 0.3  # of a leg's slack
+LEAST = 0.9  # of what its path needs at full speed: under that, no leg is tried
+GUILTY = 0.3  # of the greatest blame
 SHARING_GAIN = 1e-3  # of the cost: a smaller gain ends the sharing out
 
 
@@ -40,9 +44,10 @@ class Retimer:
             return self.found
         if self._is_exact:
             self._cut_slack()
-        if self._objective.has_running_cost or not self._is_exact:
+        if self._objective.has_running_cost or len(self._route.stops) <= len(self.found.seed.tracks):
             self._rescale()
-        self._cut_legs()
+        while self._cut_legs():
+            pass
         return self.found
 
     @property
@@ -55,6 +60,8 @@ class Retimer:
         if times is None or times.tobytes() in self._tried or self._is_spent:
             return None
         self._tried.add(times.tobytes())
+        if found.optimum.violation > BROKEN and not self._follower.bodies.pairs:
+            return self._follower.afresh(found.seed, times)
         return self._follower.at_times(found, times)
 
     def _accept(self, tried: Followed | None, gain: float = 0.0) -> bool:
@@ -143,38 +150,29 @@ class Retimer:
         durations = efforts * (wanted / (np.bincount(bodies, efforts) + 1e-300))[bodies]
         return self._at(self.found, self._route.with_durations(durations, is_timed=True))
 
-    def _cut_legs(self) -> None:
-        """All the bodies try at once. One that is to blame for a failure goes on to its next leg."""
-        is_makespan, bodies = len(self._objective.arrivals) == 1, self._route.bodies
-        queues = self._legs_by_slack()
+    def _cut_legs(self) -> bool:
+        """Cut all legs at once, and halve the cuts of those that are to blame for a failure. True if it gained."""
+        before, route = self.found, self._route
+        lasts = {body: index for index, body in enumerate(route.bodies) if self._holds_up[index]}
+        counts = np.array([index <= lasts.get(body, -1) for index, body in enumerate(route.bodies)])
+        cuts = np.maximum(np.floor(FIRST_CUT * (before.durations - self._needed(before))), 1) * counts
+        is_makespan = len(self._objective.arrivals) == 1
         while not self._is_spent:
-            times = np.where(self._holds_up, self.found.seed.times, -1)
-            late = set(bodies[times == times.max() if is_makespan else self._holds_up].tolist())
-            trying = [body for body in sorted(late) if queues[body]]
-            if not trying or (is_makespan and len(trying) < len(late)):
-                return
             durations = self.found.durations
-            durations[[queues[body][0] for body in trying]] -= 1
-            tried = self._at(self.found, self._route.hurried(np.maximum(durations, 0)))
-            if self._accept(tried):
-                queues = self._legs_by_slack() if len(trying) < len(late) else queues
-                continue
-            blame = np.bincount(bodies, self._blame(tried) if tried else None)[trying]
-            guilty = blame >= 0.5 * blame.max()
-            if len(trying) <= 4 and not is_makespan:  # of two that collide, one may do
-                guilty = np.arange(len(trying)) == blame.argmax()
-            for body in np.compress(guilty, trying):
-                queues[body].pop(0)
+            cuts = np.minimum(cuts, np.maximum(durations - np.floor(LEAST * self._needed(self.found)), 0))
+            by_body = np.bincount(route.bodies, cuts)[list(lasts)]
+            if not (by_body.all() if is_makespan else by_body.any()):
+                break
+            tried = self._at(self.found, route.hurried(durations - cuts))
+            if not self._accept(tried):
+                cuts[self._guilty(tried, cuts)] //= 2
+        return self.found is not before
 
-    def _legs_by_slack(self) -> dict[int, list[int]]:
-        """For each body, the legs before its last arrival that might give a step, likeliest first."""
-        route, durations = self._route, self.found.durations
-        slack = durations - self._needed(self.found)
-        order = np.argsort(-slack if self._is_exact else self.found.prices, kind="stable").tolist()
-        queues = {}
-        for body in self.found.seed.tracks:
-            last = max((index for index in route.stops_of(body) if self._holds_up[index]), default=-1)
-            queues[body] = [
-                leg for leg in order if route.bodies[leg] == body and leg <= last and durations[leg]
-            ]
-        return queues
+    def _guilty(self, tried: Followed | None, cuts: np.ndarray) -> np.ndarray:
+        """The cut legs with the most blame. Inertia carries it over to the next leg and the one before."""
+        if tried is None or tried.optimum.feasible:
+            return cuts > 0
+        blame = np.convolve(np.pad(self._blame(tried), 1), [0.3, 1, 0.3], "valid") * (cuts > 0)
+        # Of two bodies that collide, one may do.
+        blame *= 1 + 1e-3 * np.arange(len(blame))
+        return (blame >= (0.999 if np.count_nonzero(cuts) <= 4 else GUILTY) * blame.max()) & (cuts > 0)

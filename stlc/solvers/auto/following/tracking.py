@@ -58,7 +58,8 @@ class Tracker:
         if all(map(self._is_exact, seed.tracks)):
             return self.track(seed)
         start, steps, anchor = self._instance.start, self._instance.problem.steps, self._anchor(seed, TIGHT)
-        return self._within_limits(guess, anchor, start, steps, rounds=1)
+        path = self._within_limits(guess, anchor, start, steps, rounds=1)
+        return path if path is not guess and self._lags(seed, path).max() < MOST_LAG else self.track(seed)
 
     def with_enough_time(self, seed: Seed, is_timed: bool) -> tuple[Seed, np.ndarray]:
         """The seed, with more time for each leg on which its body falls behind, and a path that tracks it."""

@@ -179,7 +179,7 @@ class _Rounds:
             stalls = (
                 stalls + 1 if stalled and self.ease == 1 and (bound > cost + 2 * self.size or turn > 8) else 0
             )
-            if (feasible and settled) or stalls > self.refiner.tuning.stalls or self.refiner.stopped():
+            if (feasible and settled) or stalls > schedule.stalls or self.refiner.stopped():
                 break
             earlier_cost = cost if violation < NEARLY_FEASIBLE else np.inf
             self._tighten(max(self.gap / GAP_FACTOR, schedule.last_gap))
