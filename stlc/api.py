@@ -20,6 +20,7 @@ from stlc.ir.problem import Problem
 if TYPE_CHECKING:
     from stlc.apprentice.apprenticeship import Apprenticeship
     from stlc.control.simulation import Simulation
+    from stlc.controller.loop import Controller
     from stlc.ir.forecast import Forecast
     from stlc.monitor.checking import Monitor
     from stlc.planning.instance import Instance
@@ -150,6 +151,16 @@ class Mission:
             solution = Solution.of(compiler.solve(instance, options, clock))
         solution._input_files = self.files + input_files(data, history, guide)
         return solution
+
+    def controller(self, deadline: float | None = None, *, params: Params = None, seed: int = 0) -> Controller:
+        """A receding-horizon controller: call its `step(x)` once in each control period.
+
+        `deadline` is the seconds that each call after the first may take.
+        """
+        from stlc.controller.loop import Controller
+
+        given, problem = dict(params or {}), self.with_params(params)
+        return Controller(self._model_for(problem), problem, lambda new: self.with_params(given | new), deadline, seed)
 
     def instance(
         self,

@@ -31,6 +31,13 @@ class Forecast:
             raise ValueError("a forecast has a column of values for each time, from 0 on")
         return cls(times, values)
 
+    def seen_from(self, sample: int, steps: int, dt: float) -> Forecast:
+        """Over so many steps from a later sample, which becomes time 0."""
+        first, last = np.searchsorted(self.times, [(sample + 1e-6) * dt, (sample + steps + 1e-6) * dt])
+        ahead = self.times[first:last] / dt - sample
+        ahead = np.where(np.abs(ahead - ahead.round()) < 1e-6, ahead.round(), ahead)
+        return Forecast(np.append(0, ahead * dt), self.values[:, first - 1 : last])
+
     def at(self, times: np.ndarray) -> np.ndarray:
         """The values in force at some times: a row a signal."""
         columns = np.searchsorted(self.times, times, "right") - 1

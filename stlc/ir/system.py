@@ -59,7 +59,7 @@ class System:
 
     def initial(self, problem: Problem) -> list[float]:
         """The start of every state, for a problem of this structure."""
-        start = dict(zip(problem.x, problem.initial))
+        start = dict(zip(problem.x, problem.initial)) if self.memories else {}
         return [*problem.initial, *(start.get(value, 0.0) for value in self.memories)]
 
     @cached_property

@@ -47,6 +47,13 @@ class Confirmer:
     def _continuous(self) -> ContinuousCheck:
         return ContinuousCheck(self._instance)
 
+    def refresh(self) -> None:
+        """Take up the values of an instance that has moved, on the same mesh."""
+        given = len(self._judge.scalars)
+        self._judge.scalars[:] = self._integrator.scalars[:given] = self._instance.scalars[:given]
+        self._integrator.refresh()
+        vars(self).pop("_continuous", None)
+
     def confirm(self, inputs: np.ndarray) -> Plan:
         """Judge some inputs, a row a step. Those before the instance's `start` are its history's."""
         instance, integrator = self._instance, self._integrator

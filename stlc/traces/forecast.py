@@ -5,6 +5,7 @@ only in another unit are refused.
 """
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -26,21 +27,50 @@ MANY_HORIZONS = 50  # rows that span more draw a warning
 
 def read_forecast(problem: Problem, source: Any) -> Forecast:
     """Every signal over the horizon. `source` is a path, a mapping of arrays or a data frame."""
+    log, values = _read(problem, source)
+    times = _mission_times(problem, log.only_topic().clock)
+    _check_unit(problem, log, times, values)
+    _check_end(problem, log, times)
+    return _changes(problem, log, times, values, problem.times[-1])
+
+
+def read_outlook(problem: Problem, source: Any, now: float) -> Forecast:
+    """The same for a controller, whose stamps count from its first call. They must cover the time `now`.
+
+    A mapping with one value for each signal, and no time, holds from now on.
+    """
+    shapes = {signal.column or signal.name: signal.shape for signal in problem.signals}
+    if isinstance(source, Mapping) and {name: np.shape(source[name]) for name in source} == shapes:
+        source = {"t": [now]} | {name: [value] for name, value in source.items()}
+    log, values = _read(problem, source)
+    clock = log.only_topic().clock
+    times = clock.stamps.astype(float) if not _counts_seconds(clock) else clock.seconds()
+    is_held = all(field.signal.hold for field in log.fields.values())
+    slack = problem.dt / 100
+    if len(times) > 1 and (times[0] > now + slack or (times[-1] + _row_step(times) < now - slack and not is_held)):
+        raise StlcError(
+            f"{log.name}: its rows run from t = {times[0]:g} to {times[-1]:g}, and it is now t = {now:g}. "
+            "Count the time from the controller's first call"
+        )
+    return _changes(problem, log, np.append(0, times[1:]), values, np.inf)
+
+
+def _read(problem: Problem, source: Any) -> tuple[Log, np.ndarray]:
+    """The log, and a row for each signal."""
     if isinstance(source, list | tuple):
         raise StlcError("the data must be one trace, not a list")
     log = read_log(problem, source, problem.w)
     if log.batch is not None:
         raise StlcError(f"{log.name}: the data must be one trace, not a batch")
     topic = log.only_topic()
-    times = _mission_times(problem, topic.clock)
-    values = np.array([topic.rows[label] for label in log.fields]).reshape(-1, len(times))
-    _check_unit(problem, log, times, values)
-    _check_end(problem, log, times)
+    return log, np.array([topic.rows[label] for label in log.fields]).reshape(-1, len(topic.times))
 
+
+def _changes(problem: Problem, log: Log, times: np.ndarray, values: np.ndarray, end: float) -> Forecast:
     # Of the rows that share a time, or that lie before time 0, the last is the one in force.
     starts = np.maximum(times, 0.0)
     in_force = np.append(starts[1:] > starts[:-1], True)
-    rows = np.flatnonzero(in_force & (starts <= problem.times[-1]))
+    rows = np.flatnonzero(in_force & (starts <= end))
     _check_values(problem, log, values, rows)
 
     changed = (values[:, rows[1:]] != values[:, rows[:-1]]).any(axis=0)

@@ -31,6 +31,12 @@ class Restarts:
             generations = int(min(max(OPENING_EFFORT / (each * blocks), 4), 30))
             yield Attempt(guides[guide % len(guides)], self.key(), knots, generations, blocks)
 
+    def quick(self) -> Attempt:
+        """A short search, for a caller with little time."""
+        guides = self._worker.guides
+        guide, knots = guides[int(self.rng.integers(len(guides)))], int(log_uniform(self.rng, 4, 16))
+        return Attempt(guide, self.key(), knots=knots, generations=20)
+
     def draw(self, solved: bool, rigour: Rigour) -> Job:
         """A soft penalty lets a path slide to a better route; a stiff one keeps it out of walls."""
         rng, worker, best = self.rng, self._worker, self._run.results.best

@@ -128,6 +128,11 @@ class Lister:
         self.floors: np.ndarray | None = None  # [clause, sample]: room to keep against noise
         self.effort = 0.0
 
+    def refresh(self) -> None:
+        """Forget what follows from the instance's values."""
+        for name in ("_margins", "_hierarchy"):
+            vars(self).pop(name, None)
+
     @property
     def culls(self) -> bool:
         return bool(self._culled.any())

@@ -155,6 +155,9 @@ class Newton:
         self._is_linearised = np.zeros(len(self.blocks), bool)
         self.solves = 0  # passes of the Riccati recursion so far
 
+    def forget_jacobians(self) -> None:
+        self._is_linearised = np.zeros(len(self.blocks), bool)
+
     def linearise(self, path: np.ndarray, steps: tuple[int, int], is_linear: np.ndarray) -> int:
         """A linear block's Jacobians are found once, by long differences. Returns how many took work."""
         integrator, sizes, jacobians = self._integrator, self._table.sizes, self.model.jacobians

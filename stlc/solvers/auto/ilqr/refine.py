@@ -100,6 +100,14 @@ class Refiner:
         self.descent.forget_prices()
         return self
 
+    def refresh(self) -> None:
+        """Take up the values of an instance that has moved, on the same mesh."""
+        given = len(self.instance.model.given)
+        self._scalars[:given] = self.instance.scalars[:given]
+        self.integrator.refresh()
+        self.lister.refresh()
+        self.descent.newton.forget_jacobians()
+
     def choose(
         self, path: np.ndarray, arrivals: tuple[int, ...] | None = None, ban: Ban | None = None
     ) -> Choice:

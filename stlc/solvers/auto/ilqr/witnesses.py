@@ -5,6 +5,7 @@ A stretch has the least of its values, so a formula that holds on the cells hold
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -187,16 +188,25 @@ class Selector:
         return items
 
     def choose(
-        self, path: np.ndarray, arrivals: tuple[int, ...] | None = None, ban: Ban | None = None
+        self,
+        path: np.ndarray,
+        arrivals: tuple[int, ...] | None = None,
+        ban: Ban | None = None,
+        reweigh: Callable[[np.ndarray], None] | None = None,
     ) -> Choice:
         """The witnesses that hold best on any path, even one that the plant cannot follow.
 
         With no `arrivals`, each is the first sample at which its formula holds, or else the closest.
+        `reweigh` may change the values that the choice rests on: [row of `Trees.read`, cell].
         """
         trees, stride = self.trees, self.trees.stride
         self.effort += 3e-5 + len(self._items.rows) * 2.5e-8 + self._required.size * 2e-9
         if len(trees.read):
             self._evaluate(path, ban if ban and ban.face is None else None)
+            if reweigh:
+                reweigh(self._values[:, : trees.grid.size])
+            if self._binding:
+                self._binding.run()
         if arrivals is None:
             at_samples = (row[: trees.grid.size : stride] for row in self._arrival_values)
             arrivals = tuple(int(np.minimum(row, 0).argmax()) for row in at_samples)
@@ -233,5 +243,3 @@ class Selector:
                 stretches[trees.read == ban.clause] += RULED_OUT * banned[:-1].repeat(stride // 2)
             cells[:, 1::2], cells[:, 2:-1:2] = stretches, np.minimum(stretches[:, :-1], stretches[:, 1:])
             cells[:, ::stride] = at_samples
-        if self._binding:
-            self._binding.run()

@@ -1,0 +1,270 @@
+"""`mission.controller()`: at each call, a new confirmed plan, or else the safest answer there is."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from numbers import Integral, Real
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from stlc import compiler
+from stlc.control.assembly import assemble
+from stlc.control.tracking import tracking_law
+from stlc.controller.replanning import Candidate, Replanner
+from stlc.controller.room import spread_of
+from stlc.controller.sliding import Sliding
+from stlc.controller.timer import Timer
+from stlc.errors import StlcError
+from stlc.ir.forecast import Forecast
+from stlc.ir.problem import Problem
+from stlc.planning.instance import Instance
+from stlc.planning.model import Model
+from stlc.planning.run import Options
+from stlc.solvers import with_method
+
+MOST_IDLE = 0.125  # of the horizon
+REMEASURED = 8  # the calls after which the room for noise is fitted to the plan again
+
+Rebind = Callable[[Mapping[str, Any]], Problem]  # the mission, with some params replaced
+
+
+class Controller:
+    """Call `step` once in each control period. It serves one loop, on one thread."""
+
+    def __init__(
+        self, model: Model, mission: Problem, rebind: Rebind, deadline: float | None = None, seed: int = 0
+    ) -> None:
+        if deadline is not None and not (isinstance(deadline, Real) and deadline > 0):
+            raise StlcError("`deadline` must be a number of seconds above zero, or None")
+        if not (isinstance(seed, Integral) and seed >= 0):
+            raise StlcError("`seed` must be a whole number, and not negative")
+        self._model, self._first_mission, self._rebind, self._seed = model, mission, rebind, seed
+        self._timer = Timer(deadline)
+        self.reset()
+
+    def reset(self) -> None:
+        """Start the mission again: the next call is a first one."""
+        self.status: str | None = None  # of the plan now followed
+        self.reasons: list[str] = []  # for any status but `satisfied`
+        self._mission, self._params = self._first_mission, dict[str, Any]()
+        self._forecast: Forecast | None = None
+        self._sliding = Sliding(self._model)
+        self._latest: Candidate | None = None  # the last call's plan or attempt, which the next starts from
+        self._warm = self._followed = np.zeros((0, 0))  # that one's samples, and those of the plan in force
+        self._age: int | None = None  # the steps by which that plan has been shifted since it was confirmed
+        self._idle = 0  # the calls since then that did not plan
+
+    def __repr__(self) -> str:
+        return f"<Controller at t = {self.time:g}, {self.status}>"
+
+    @property
+    def time(self) -> float:
+        """Of the next call, since the first."""
+        return self._sliding.sample * self._mission.dt
+
+    @property
+    def tasks(self) -> dict[str, str]:
+        """Each task's verdict on the calls so far: `satisfied`, `violated` or `inconclusive`."""
+        return self._sliding.verdicts
+
+    @property
+    def trajectory(self) -> dict[str, np.ndarray]:
+        """The plan now followed, from the last call on, as `Solution.trajectory`."""
+        if self.status is None:
+            raise StlcError("the controller has no plan before its first `step`")
+        mission, instance = self._mission, self._sliding.instance
+        states, inputs = self._followed[:, : len(mission.x)], self._followed[:, instance.model.input_columns]
+        found = mission.trajectory(states.copy(), inputs.copy(), instance.signals)
+        found["t"] = mission.times + (self._sliding.sample - 1 - self._idle) * mission.dt
+        return {name: values[self._idle :] for name, values in found.items()}
+
+    def step(self, x: Any, params: Mapping[str, Any] | None = None, data: Any = None) -> np.ndarray:
+        """The input for the measured flat state `x`, one control period after the last call.
+
+        `params` and `data` apply from now on, and stay until they are given again. A call that raises
+        `StlcError` for its arguments changes nothing.
+        """
+        began, is_first = perf_counter(), self.status is None
+        x, mission, forecast = self._state(x), self._with(params), self._data(data)
+        if mission is self._mission and forecast is self._forecast and (u := self._as_planned(x)) is not None:
+            return u
+        if params and mission is not self._mission:
+            self._params |= {name: np.array(value) for name, value in params.items()}
+        self._mission, self._forecast = mission, forecast
+        self._timer.start(began, is_timed=not is_first)
+        forecast = forecast and forecast.seen_from(self._sliding.sample, mission.steps, mission.dt)
+        with np.errstate(all="ignore"):  # rollouts may diverge, and then they lose
+            self._sliding.measure(mission, x, forecast)
+            if is_first:
+                self._open(replace(mission, initial=tuple(x.tolist())), forecast)
+            else:
+                self._shift()
+            trace = self._decide(x)
+            self._sliding.advance(trace)
+        if self.status == "satisfied" and (failed := [name for name, v in self.tasks.items() if v == "violated"]):
+            self.status, self.reasons = "violated", [f"`{name}` has been violated" for name in failed]
+        return trace[self._sliding.instance.model.input_columns, 0].copy()
+
+    def _as_planned(self, x: np.ndarray) -> np.ndarray | None:
+        """The plan's own input, while nothing is new: the state is the plan's, as nearly as that was integrated.
+
+        The rest of the plan then stands confirmed. It is renewed all the same before its horizon has shrunk much.
+        """
+        latest, age = self._latest, self._idle + 1
+        if not (latest and self._age == 0 and latest.is_roomy and age <= MOST_IDLE * self._mission.steps):
+            return None
+        if (np.abs(x - latest.plan.states[age]) > latest.accuracy).any():
+            return None
+        if not self._sliding.advance_as_foreseen(x, age):
+            return None
+        self._idle = age
+        return latest.plan.inputs[age].copy()
+
+    def _state(self, x: Any) -> np.ndarray:
+        try:
+            x = np.atleast_1d(np.array(x, float))
+        except (TypeError, ValueError) as error:
+            raise StlcError(f"the controller takes its states as numbers: {error}") from None
+        if x.shape != (count := len(self._mission.initial),):
+            raise StlcError(f"the controller takes {count} states as a flat array, not shape {x.shape}")
+        if not np.isfinite(x).all():
+            place = np.isfinite(x).argmin()
+            raise StlcError(f"the controller takes finite states, but x[{place}] is {x[place]}")
+        return x
+
+    def _with(self, params: Mapping[str, Any] | None) -> Problem:
+        if not params or all(np.array_equal(self._params.get(name), params[name]) for name in params):
+            return self._mission
+        mission = self._rebind(self._params | dict(params))
+        if not mission.shares_structure(self._first_mission):
+            raise StlcError(
+                f"one of the params {', '.join(params)} fixes a size, a window or a shape, which cannot change "
+                "from step to step: give it to `mission.controller(params=…)`"
+            )
+        return mission
+
+    def _data(self, data: Any) -> Forecast | None:
+        mission = self._mission
+        if not mission.signals or (data is None and self._forecast):
+            return self._forecast
+        if data is None:
+            signal, advice = mission.signals[0], "give them with `step(x, data=…)`"
+            raise mission.error("no-data", f"`{signal.name}` needs values", signal.span, advice)
+        if isinstance(data, Forecast):
+            return data
+        from stlc.traces.forecast import read_outlook
+
+        return read_outlook(mission, data, self.time)
+
+    def _open(self, mission: Problem, forecast: Forecast | None) -> None:
+        """The first plan is `auto`'s, with all the time that it wants."""
+        sliding, instance = self._sliding, self._sliding.instance
+        opening = with_method(sliding.opening(mission), "auto")
+        model = self._model if opening.formulas == mission.formulas else compiler.compile_model(opening)
+        quiet = Instance(model, replace(opening, noise=(), ranges={}), forecast)
+        plan = compiler.solve(quiet, Options(self._seed)).results.best
+        assert plan is not None
+        self._replanner = replanner = Replanner(instance, self._timer, self._seed)
+        path = instance.known_path.copy()
+        path[instance.mesh.first, instance.model.input_columns] = np.nan_to_num(plan.inputs)
+        first = replanner.confirmed(path)
+        self._warm = self._followed = np.nan_to_num(first.samples)
+        sliding.look(first.plan.trace)
+        self._ask()
+
+        path, noisy = replanner.path_of(self._warm), Instance(model, opening, forecast)
+        replanner.rehearse(path)
+        self._tracking(np.array(mission.initial))
+        began = perf_counter()
+        replanner.confirmed(path)
+        self._tracking(np.array(mission.initial))
+        self._timer.finishing = perf_counter() - began
+        if noisy.is_random and plan.finite and (roomy := replanner.make_room(path, spread_of(noisy, plan, self._seed))):
+            self._warm = roomy.samples
+
+    def _shift(self) -> None:
+        steps, self._idle = self._idle + 1, 0
+        rows = np.minimum(np.arange(len(self._warm)) + steps, len(self._warm) - 1)
+        self._warm, self._followed = self._warm[rows], self._followed[rows]
+        self._age = None if self._age is None or self._age + steps >= self._mission.steps else self._age + steps
+        self._replanner.refresh()
+        self._replanner.shift(steps)
+
+    def _ask(self, goals: bool = True) -> None:
+        self._sliding.ask(goals)
+        self._replanner.refresh()
+
+    def _decide(self, x: np.ndarray) -> np.ndarray:
+        """A trace that starts with the state and the input to apply. Sets the status."""
+        sliding, replanner = self._sliding, self._replanner
+        planned, path = replanner.followed(self._warm)
+        failing = sliding.look(sliding.instance.trace_of(path))
+        self._ask()
+        if sliding.sample % REMEASURED == 0:
+            replanner.measure_room(path)
+        found = replanner.recover(path) if failing else self._replanned(planned, path)
+        if found and not found.plan.finite:
+            found = None
+        if found:
+            self._warm = found.samples
+        self._latest = found
+
+        if found and found.is_confirmed:
+            self.status, self.reasons = "satisfied", []
+            self._followed, self._age = found.samples, 0
+            return found.plan.trace
+        if failing:
+            self.status, self.reasons = "recovering", [f"the state fails `{name}`" for name in failing]
+            if found:
+                self._followed, self._age = found.samples, None
+        elif self._age is not None:
+            self.status = "fallback"
+            self.reasons = [f"no plan was confirmed{_cause(found)}, so it follows that of {self._age} steps ago"]
+        else:
+            self.status, self.reasons = "not_found", [f"no plan was confirmed{_cause(found)}"]
+            self._followed = self._safest(found)
+        return self._tracking(x)
+
+    def _replanned(self, planned: np.ndarray, path: np.ndarray) -> Candidate | None:
+        replanner = self._replanner
+        found = replanner.replan(planned, path, self._latest)
+        if not (found and found.is_confirmed) and self._sliding.postpone():
+            replanner.refresh()
+            found = replanner.replan(planned, path, None) or found
+        if found and found.is_confirmed:
+            return found
+        # With no plan to fall back on, a safe one comes first, so the search takes turns with it.
+        if self._age is None and self._timer.deadline and self._sliding.sample % 2:
+            return found
+        return replanner.search(found)
+
+    def _safest(self, attempt: Candidate | None) -> np.ndarray:
+        """An attempt may cut through an obstacle to come nearer to its goals. This heads there, and is safe."""
+        if attempt is None:
+            return self._followed
+        if not self._sliding.has_goals:
+            return attempt.samples
+        if self._timer.is_up():
+            return self._followed
+        self._ask(goals=False)
+        safe = self._replanner.near_to(attempt, self._replanner.followed(self._followed)[1])
+        return safe.samples if safe.plan.finite else self._followed
+
+    def _tracking(self, x: np.ndarray) -> np.ndarray:
+        """The plan in force, with its policy's input for the present state, params and data."""
+        instance = self._sliding.instance
+        trace, columns = instance.known.copy(), instance.model.time_column
+        trace[:columns] = self._followed[:, :columns].T
+        inputs = assemble(instance, tracking_law(instance, trace), trace)(0.0, x)
+        trace[: len(x), 0], trace[instance.model.input_columns, 0] = x, inputs
+        return trace
+
+
+def _cause(attempt: Candidate | None) -> str:
+    if attempt is None:
+        return " in time"
+    plan = attempt.plan
+    unmet = [f"`{name}`" for name in plan.tasks if plan.tasks[name] < 0 or name in plan.slipped]
+    unmet += ["the limits"] * bool(plan.broken_limits)
+    return f" (the best attempt fails {' and '.join(unmet)})" if unmet else ""
