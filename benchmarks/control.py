@@ -79,7 +79,9 @@ class CasadiMpc:
                 cost += STEP * (casadi.sumsqr(u) + 0.5 * casadi.sumsqr(x[:2] - GOAL))
                 rows.append(states[k + 1] - step(x, u))
                 is_equality += [True] * 4
-            centres = [given[4 + 2 * i : 6 + 2 * i] + k * STEP * given[10 + 2 * i : 12 + 2 * i] for i in range(3)]
+            centres = [
+                given[4 + 2 * i : 6 + 2 * i] + k * STEP * given[10 + 2 * i : 12 + 2 * i] for i in range(3)
+            ]
             rows += [casadi.sumsqr(x[:2] - centre) - 0.75**2 for centre in centres] if k else [x - given[:4]]
             is_equality += [False] * 3 if k else [True] * 4
         options = {"print_level": 0, "tol": 1e-4, "mu_init": 1e-3}
@@ -143,12 +145,27 @@ def replanning():
         times = [f"{1e3 * each:.2f}" for each in np.percentile(seconds, [50, 99])]
         rows.append([f"{noise}", name, *times, f"{np.mean(seconds <= DEADLINE):.1%}", f"{costs.mean():.2f}"])
         rows[-1].append(f"{np.count_nonzero(clearances < 0.7)}")
-    table(["noise", "controller", "median, ms", "99th percentile, ms", "within 20 ms", "mean cost", "collisions"], rows)
+    table(
+        [
+            "noise",
+            "controller",
+            "median, ms",
+            "99th percentile, ms",
+            "within 20 ms",
+            "mean cost",
+            "collisions",
+        ],
+        rows,
+    )
 
 
 def patrol(steps=10_000):
     mission, rng = stlc.parse(PATROL), np.random.default_rng(0)
-    controller, path, seconds = mission.controller(DEADLINE), np.tile([1.5, 0.8], (steps + 1, 1)), np.zeros(steps)
+    controller, path, seconds = (
+        mission.controller(DEADLINE),
+        np.tile([1.5, 0.8], (steps + 1, 1)),
+        np.zeros(steps),
+    )
     blocks, fallbacks = [], 0
     for k in range(steps):
         if k in (500, steps - 1):

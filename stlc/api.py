@@ -152,15 +152,19 @@ class Mission:
         solution._input_files = self.files + input_files(data, history, guide)
         return solution
 
-    def controller(self, deadline: float | None = None, *, params: Params = None, seed: int = 0) -> Controller:
+    def controller(
+        self, deadline: float | None = None, *, params: Params = None, seed: int = 0
+    ) -> Controller:
         """A receding-horizon controller: call its `step(x)` once in each control period.
 
         `deadline` is the seconds that each call after the first may take.
         """
         from stlc.controller.loop import Controller
+        from stlc.planning.run import Options
 
         given, problem = dict(params or {}), self.with_params(params)
-        return Controller(self._model_for(problem), problem, lambda new: self.with_params(given | new), deadline, seed)
+        model, options = self._model_for(problem), Options(seed, _cores())
+        return Controller(model, problem, lambda new: self.with_params(given | dict(new)), deadline, options)
 
     def instance(
         self,

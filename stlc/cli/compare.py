@@ -21,7 +21,7 @@ HEADINGS = "method", "status", "robustness", "cost", "solve time", "control step
 @click.option("--methods", metavar="A,B", help="By default, every method that applies.")
 @common.count("--runs", default=1000, help="Noisy runs (default 1000).")
 @common.out(help="Write the solutions and a report here.")
-@common.time_limit(default=30, help="Seconds for each method, and again for mpc's noisy runs (default 30).")
+@common.time_limit(default=30, help="Seconds for each method, and again for runs that replan (default 30).")
 @common.seed
 @common.params
 @common.threads

@@ -5,9 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from stlc.control.disturbances import disturbances
 from stlc.control.policy import Policy
+from stlc.control.uncertainty import Draws
 from stlc.errors import StlcError
+from stlc.planning.confirm import Confirmer
 from stlc.planning.instance import Instance
+from stlc.planning.plan import Plan
 
 
 def drive(
@@ -32,6 +36,13 @@ def drive(
             path[first[k + 1], : noise.shape[1]] += noise[k]
         trace[:, k : k + 2] = path[first[k : k + 2], : len(trace)].T
     return trace
+
+
+def trial(instance: Instance, control: Callable[[int, np.ndarray], Any], seed: int, run: int) -> Plan:
+    """A simulation's run of that seed and number, with the same noise and params, under another controller."""
+    drawn = Draws.of(instance, {}).of_run(instance, seed, run)
+    noise = disturbances(instance.problem, seed, run) if any(instance.problem.noise) else None
+    return Confirmer(drawn).at_samples(drive(drawn, control, noise))
 
 
 def followed(instance: Instance, policy: Policy) -> np.ndarray:

@@ -87,6 +87,19 @@ class Draws:
                 found |= named((replace(param, offset=0),), np.transpose(rows))
         return found
 
+    def of_run(self, instance: Instance, seed: int, run: int) -> Instance:
+        """With one run's start and params, for a loop that is closed in Python."""
+        if not self.box.any():
+            return instance
+        problem, (offsets,) = self.problem, self.offsets(seed, run, 1)
+        values = np.array(problem.param_values)
+        values[list(self.slots)] += offsets[len(problem.x) :]
+        for slot, definition in problem.derived.items():
+            values[slot] = evaluate([definition], dict(zip(problem.bindings, values)))[0]
+        start = (offsets[: len(problem.x)] + problem.initial).tolist()
+        drawn = replace(problem, param_values=tuple(values.tolist()), initial=tuple(start))
+        return Instance(instance.model, drawn, instance.forecast, instance.history)
+
     def lifted(self, instance: Instance) -> Instance:
         """With a further state for each param that is drawn."""
         if not self.slots:

@@ -8,6 +8,7 @@ later plans: a goal is planned for once its deadline is in sight.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -38,6 +39,10 @@ from stlc.ir.formula import (
 IDLE = (-2.0, -1.0)  # the window of a slot that asks for nothing
 
 
+def has_goal(formula: Formula) -> bool:
+    return any(isinstance(part, Eventually | Until) and not part.window.past for part in subformulas(formula))
+
+
 class Horizon:
     def __init__(self, steps: int, dt: float) -> None:
         self.steps, self.dt, self.length = steps, dt, steps * dt
@@ -55,14 +60,22 @@ class Horizon:
     def _copy(self, formula: Formula, is_repeated: bool) -> Formula:
         if not looks_ahead(formula):
             return formula
-        if isinstance(formula, Always) and looks_ahead(formula.body) and len(parts := conjuncts(formula.body)) > 1:
+        if (
+            isinstance(formula, Always)
+            and looks_ahead(formula.body)
+            and len(parts := conjuncts(formula.body)) > 1
+        ):
             return And(tuple(self._copy(replace(formula, body=part), is_repeated) for part in parts))
         if is_repeated and isinstance(formula, Eventually | Until) and formula.window.start > 0:
             return self._copy(self._delayed(formula), is_repeated)
         repeats = {Always: [True], Until: [True, False], Release: [False, True]}.get(type(formula))
         own = children(formula)
         copy = with_children(
-            formula, [self._copy(child, is_repeated or again) for child, again in zip(own, repeats or [False] * len(own))]
+            formula,
+            [
+                self._copy(child, is_repeated or again)
+                for child, again in zip(own, repeats or [False] * len(own))
+            ],
         )
         if is_repeated:
             self.repeated.add(copy)
@@ -71,7 +84,9 @@ class Horizon:
     def _delayed(self, goal: Eventually | Until) -> Formula:
         """Goals whose windows start now merge into the most urgent. So any other becomes one of those, later."""
         delay = math.ceil(goal.window.start / self.dt - 1e-6) * self.dt
-        later = Always(Window(delay, delay), replace(goal, window=Window(0.0, max(goal.window.end - delay, 0))))
+        later = Always(
+            Window(delay, delay), replace(goal, window=Window(0.0, max(goal.window.end - delay, 0)))
+        )
         if isinstance(goal, Until):
             return And((Always(Window(0.0, delay - self.dt), goal.left), later))
         return later
@@ -145,7 +160,9 @@ class Horizon:
         else:
             guards = [Compare(TIME, ">=", start)] * (node.window.start > 0) + [Compare(TIME, "<=", end)]
             goal = And((*guards, right))
-            formula = Eventually(Window(), goal) if isinstance(node, Eventually) else Until(Window(), left, goal)
+            formula = (
+                Eventually(Window(), goal) if isinstance(node, Eventually) else Until(Window(), left, goal)
+            )
             if isinstance(node, Until) and self._outlasts(node.window):
                 waits = And((Compare(end, ">", ZERO + self.length), Always(Window(), left)))
                 formula = Or((formula, waits))
@@ -161,6 +178,10 @@ class Slot:
     place: int  # among the params, of its window's start. The end follows.
     last: float  # the last sample at which a plan can show the operand
     steps: int
+
+    @cached_property
+    def has_goal(self) -> bool:
+        return has_goal(self.node)
 
     def window(self, terms: Sequence[Term]) -> tuple[float, float]:
         """In steps. It asks for all the terms, as far as they are in sight."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from numbers import Integral, Real
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,18 +29,28 @@ REMEASURED = 8  # the calls after which the room for noise is fitted to the plan
 Rebind = Callable[[Mapping[str, Any]], Problem]  # the mission, with some params replaced
 
 
+class _Opening(NamedTuple):
+    """The first plan, which a controller that starts again from the same state, params and data keeps."""
+
+    key: tuple
+    inputs: np.ndarray
+    spread: np.ndarray | None
+
+
 class Controller:
     """Call `step` once in each control period. It serves one loop, on one thread."""
 
     def __init__(
-        self, model: Model, mission: Problem, rebind: Rebind, deadline: float | None = None, seed: int = 0
+        self, model: Model, mission: Problem, rebind: Rebind, deadline: float | None, options: Options
     ) -> None:
+        """`options` are for the first plan."""
         if deadline is not None and not (isinstance(deadline, Real) and deadline > 0):
             raise StlcError("`deadline` must be a number of seconds above zero, or None")
-        if not (isinstance(seed, Integral) and seed >= 0):
+        if not (isinstance(options.seed, Integral) and options.seed >= 0):
             raise StlcError("`seed` must be a whole number, and not negative")
-        self._model, self._first_mission, self._rebind, self._seed = model, mission, rebind, seed
+        self._model, self._first_mission, self._rebind, self._options = model, mission, rebind, options
         self._timer = Timer(deadline)
+        self._opening: _Opening | None = None
         self.reset()
 
     def reset(self) -> None:
@@ -53,6 +63,8 @@ class Controller:
         self._latest: Candidate | None = None  # the last call's plan or attempt, which the next starts from
         self._warm = self._followed = np.zeros((0, 0))  # that one's samples, and those of the plan in force
         self._age: int | None = None  # the steps by which that plan has been shifted since it was confirmed
+        self._is_outdated = False  # whether the params or the data have changed since then
+        self._remeasure_at = REMEASURED
         self._idle = 0  # the calls since then that did not plan
 
     def __repr__(self) -> str:
@@ -87,7 +99,8 @@ class Controller:
         """
         began, is_first = perf_counter(), self.status is None
         x, mission, forecast = self._state(x), self._with(params), self._data(data)
-        if mission is self._mission and forecast is self._forecast and (u := self._as_planned(x)) is not None:
+        self._is_outdated |= mission is not self._mission or forecast is not self._forecast
+        if not self._is_outdated and (u := self._as_planned(x)) is not None:
             return u
         if params and mission is not self._mission:
             self._params |= {name: np.array(value) for name, value in params.items()}
@@ -97,12 +110,14 @@ class Controller:
         with np.errstate(all="ignore"):  # rollouts may diverge, and then they lose
             self._sliding.measure(mission, x, forecast)
             if is_first:
-                self._open(replace(mission, initial=tuple(x.tolist())), forecast)
+                self._open(x, forecast)
             else:
                 self._shift()
             trace = self._decide(x)
             self._sliding.advance(trace)
-        if self.status == "satisfied" and (failed := [name for name, v in self.tasks.items() if v == "violated"]):
+        if self.status == "satisfied" and (
+            failed := [name for name, v in self.tasks.items() if v == "violated"]
+        ):
             self.status, self.reasons = "violated", [f"`{name}` has been violated" for name in failed]
         return trace[self._sliding.instance.model.input_columns, 0].copy()
 
@@ -157,37 +172,39 @@ class Controller:
 
         return read_outlook(mission, data, self.time)
 
-    def _open(self, mission: Problem, forecast: Forecast | None) -> None:
-        """The first plan is `auto`'s, with all the time that it wants."""
+    def _open(self, x: np.ndarray, forecast: Forecast | None) -> None:
+        """The first call has no deadline, so it also does all that is done only once."""
         sliding, instance = self._sliding, self._sliding.instance
-        opening = with_method(sliding.opening(mission), "auto")
-        model = self._model if opening.formulas == mission.formulas else compiler.compile_model(opening)
-        quiet = Instance(model, replace(opening, noise=(), ranges={}), forecast)
-        plan = compiler.solve(quiet, Options(self._seed)).results.best
-        assert plan is not None
-        self._replanner = replanner = Replanner(instance, self._timer, self._seed)
+        key, is_new = (x.tolist(), self._mission, self._forecast), self._opening is None
+        if self._opening is None or self._opening.key != key:
+            mission = sliding.opening(replace(self._mission, initial=tuple(x.tolist())))
+            self._opening = _Opening(key, *_first_plan(self._model, mission, forecast, self._options))
+        self._replanner = replanner = Replanner(instance, self._timer, self._options.seed)
         path = instance.known_path.copy()
-        path[instance.mesh.first, instance.model.input_columns] = np.nan_to_num(plan.inputs)
+        path[instance.mesh.first, instance.model.input_columns] = self._opening.inputs
         first = replanner.confirmed(path)
         self._warm = self._followed = np.nan_to_num(first.samples)
         sliding.look(first.plan.trace)
         self._ask()
 
-        path, noisy = replanner.path_of(self._warm), Instance(model, opening, forecast)
-        replanner.rehearse(path)
-        self._tracking(np.array(mission.initial))
-        began = perf_counter()
-        replanner.confirmed(path)
-        self._tracking(np.array(mission.initial))
-        self._timer.finishing = perf_counter() - began
-        if noisy.is_random and plan.finite and (roomy := replanner.make_room(path, spread_of(noisy, plan, self._seed))):
+        path = replanner.path_of(self._warm)
+        if is_new:
+            replanner.rehearse(path)
+            for _ in range(2):  # the second is timed
+                began = perf_counter()
+                replanner.confirmed(path)
+                self._tracking(x)
+                self._timer.finishing = perf_counter() - began
+        if self._opening.spread is not None and (roomy := replanner.make_room(path, self._opening.spread)):
             self._warm = roomy.samples
 
     def _shift(self) -> None:
         steps, self._idle = self._idle + 1, 0
         rows = np.minimum(np.arange(len(self._warm)) + steps, len(self._warm) - 1)
         self._warm, self._followed = self._warm[rows], self._followed[rows]
-        self._age = None if self._age is None or self._age + steps >= self._mission.steps else self._age + steps
+        self._age = (
+            None if self._age is None or self._age + steps >= self._mission.steps else self._age + steps
+        )
         self._replanner.refresh()
         self._replanner.shift(steps)
 
@@ -201,55 +218,54 @@ class Controller:
         planned, path = replanner.followed(self._warm)
         failing = sliding.look(sliding.instance.trace_of(path))
         self._ask()
-        if sliding.sample % REMEASURED == 0:
-            replanner.measure_room(path)
-        found = replanner.recover(path) if failing else self._replanned(planned, path)
-        if found and not found.plan.finite:
-            found = None
+        found = safe = None
+        if failing and not self._timer.is_up():
+            found = safe = replanner.recover(path)
+        elif not self._timer.is_up():
+            found, safe = self._replanned(planned, path)
+        self._latest = found = found if found and found.plan.finite else None
         if found:
             self._warm = found.samples
-        self._latest = found
 
         if found and found.is_confirmed:
             self.status, self.reasons = "satisfied", []
-            self._followed, self._age = found.samples, 0
+            self._followed, self._age, self._is_outdated = found.samples, 0, False
             return found.plan.trace
+        if safe and safe.plan.finite:
+            self._followed, self._age = safe.samples, None
         if failing:
             self.status, self.reasons = "recovering", [f"the state fails `{name}`" for name in failing]
-            if found:
-                self._followed, self._age = found.samples, None
-        elif self._age is not None:
-            self.status = "fallback"
-            self.reasons = [f"no plan was confirmed{_cause(found)}, so it follows that of {self._age} steps ago"]
         else:
-            self.status, self.reasons = "not_found", [f"no plan was confirmed{_cause(found)}"]
-            self._followed = self._safest(found)
+            self.status = "not_found" if self._age is None else "fallback"
+            self.reasons = [f"no plan was confirmed{_cause(found)}"]
         return self._tracking(x)
 
-    def _replanned(self, planned: np.ndarray, path: np.ndarray) -> Candidate | None:
-        replanner = self._replanner
-        found = replanner.replan(planned, path, self._latest)
-        if not (found and found.is_confirmed) and self._sliding.postpone():
+    def _replanned(self, planned: np.ndarray, path: np.ndarray) -> tuple[Candidate | None, Candidate | None]:
+        """The best plan or attempt, and the safest if the last confirmed plan may no longer be."""
+        replanner, safe = self._replanner, None
+        if self._sliding.sample >= self._remeasure_at:
+            replanner.measure_room(path)
+            self._remeasure_at = self._sliding.sample + REMEASURED
+        found = replanner.shifted(planned, path, self._latest)
+        if not found.is_confirmed and (self._age is None or self._is_outdated):
+            safe = self._safest(found)
+        if not found.is_roomy:
+            found = replanner.freed(path, found)
+        if not (found.is_confirmed or self._timer.is_up()) and self._sliding.postpone():
             replanner.refresh()
-            found = replanner.replan(planned, path, None) or found
-        if found and found.is_confirmed:
-            return found
-        # With no plan to fall back on, a safe one comes first, so the search takes turns with it.
-        if self._age is None and self._timer.deadline and self._sliding.sample % 2:
-            return found
-        return replanner.search(found)
+            found = replanner.shifted(planned, path, None)
+        return found if found.is_confirmed else replanner.search(found), safe
 
-    def _safest(self, attempt: Candidate | None) -> np.ndarray:
-        """An attempt may cut through an obstacle to come nearer to its goals. This heads there, and is safe."""
-        if attempt is None:
-            return self._followed
-        if not self._sliding.has_goals:
-            return attempt.samples
-        if self._timer.is_up():
-            return self._followed
-        self._ask(goals=False)
-        safe = self._replanner.near_to(attempt, self._replanner.followed(self._followed)[1])
-        return safe.samples if safe.plan.finite else self._followed
+    def _safest(self, attempt: Candidate) -> Candidate | None:
+        """An attempt may cut through an obstacle on the way to its goals. This heads there, and is safe."""
+        replanner, safe = self._replanner, attempt
+        if self._sliding.has_goals:
+            if self._timer.is_up():
+                return None
+            self._ask(goals=False)
+            safe = replanner.near_to(attempt, replanner.followed(self._followed)[1])
+            self._ask()
+        return safe if safe.is_confirmed or self._age is None else None
 
     def _tracking(self, x: np.ndarray) -> np.ndarray:
         """The plan in force, with its policy's input for the present state, params and data."""
@@ -268,3 +284,16 @@ def _cause(attempt: Candidate | None) -> str:
     unmet = [f"`{name}`" for name in plan.tasks if plan.tasks[name] < 0 or name in plan.slipped]
     unmet += ["the limits"] * bool(plan.broken_limits)
     return f" (the best attempt fails {' and '.join(unmet)})" if unmet else ""
+
+
+def _first_plan(
+    model: Model, mission: Problem, forecast: Forecast | None, options: Options
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """`auto`'s inputs, and the spread of their closed loop if anything is random."""
+    model = model if mission.formulas == model.problem.formulas else compiler.compile_model(mission)
+    quiet = replace(with_method(mission, "auto"), noise=(), ranges={})
+    plan = compiler.solve(Instance(model, quiet, forecast), options).results.best
+    assert plan is not None
+    noisy = Instance(model, mission, forecast)
+    spread = spread_of(noisy, plan, options.seed) if noisy.is_random and plan.finite else None
+    return np.nan_to_num(plan.inputs), spread

@@ -61,7 +61,9 @@ class Past:
                 raise NotApplicable(f"a controller cannot carry the `{min(unknown)}` in `{part.text}` along")
         problem, totals = Rewriter(self._carried).problem(mission), Rewriter(cache(self._since_the_start))
         tasks = [replace(each, formula=self._formula(totals.formula(each.formula))) for each in problem.tasks]
-        limits = [replace(each, formula=self._formula(totals.formula(each.formula))) for each in problem.limits]
+        limits = [
+            replace(each, formula=self._formula(totals.formula(each.formula))) for each in problem.limits
+        ]
         signals = (*problem.signals, *[Signal("(resumed)", (), len(mission.w))] * self.resumes)
         self.problem = replace(problem, tasks=tuple(tasks), limits=tuple(limits), signals=signals)
 
@@ -117,7 +119,9 @@ class Past:
         all_along = Always if is_met_once else Eventually
         if lag := math.ceil(part.window.start / self._dt - 1e-6):
             if lag > LONGEST_LAG:
-                raise NotApplicable(f"a controller's past windows must start within {LONGEST_LAG} steps of now")
+                raise NotApplicable(
+                    f"a controller's past windows must start within {LONGEST_LAG} steps of now"
+                )
             window = Window(0.0, max(part.window.end - lag * self._dt, 0.0), past=True)
             earlier = self._looking_back(replace(part, window=window))
             for _ in range(lag):

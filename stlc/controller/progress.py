@@ -69,7 +69,9 @@ class Progression:
             elif part == ((term,),):
                 found.append(self._advanced(term, truth))
             else:
-                found.append(_either(_both(self._advanced(each, truth) for each in option) for option in part))
+                found.append(
+                    _either(_both(self._advanced(each, truth) for each in option) for option in part)
+                )
         return _simplified([part for part in found if part and part != MET]), FAILED in found
 
     def _term(self, node: Temporal) -> Term:

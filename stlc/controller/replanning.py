@@ -7,6 +7,7 @@
 """
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from time import perf_counter
@@ -81,7 +82,6 @@ class Replanner:
         self._shift = 0  # the steps since the last plan
         self._room: np.ndarray | None = None
         self._floors: np.ndarray | None = None
-        self._searching = 0.0  # seconds that a search takes to prepare and to make its first try
         self._build()
 
     def _build(self) -> None:
@@ -127,32 +127,34 @@ class Replanner:
         self._refiner.integrator.roll(path, feedback=Feedback(reference, self._gains), saturate=True)
         return planned, path if np.isfinite(path).all() else planned
 
-    def replan(self, planned: np.ndarray, path: np.ndarray, last: Candidate | None) -> Candidate | None:
-        """From what `followed` gives. None if there was no time for anything."""
-        if self._timer.is_up():
-            return None
-        near = self._shifted(last.optimum, path) if last and last.optimum else None
+    def shifted(self, planned: np.ndarray, path: np.ndarray, last: Candidate | None) -> Candidate:
+        """From what `followed` gives."""
+        before = last and last.optimum
+        near = before and self._with_later_keys(before, path)
         start = Start(path, self._witnesses(planned), self._rigour, near=near, steps=(0, self._steps))
-        best = self._refined(start, SHIFTED)
-        is_surprised = not (last and best.optimum and last.optimum) or _has_risen(last.optimum, best.optimum)
-        if not best.is_roomy and not self._timer.is_up():
-            best, is_surprised = _better(best, self._freely(path)), True
-        if not best.is_confirmed and not self._timer.is_up():
+        found = self._refined(start, SHIFTED)
+        is_usual = before and found.optimum and not _has_risen(before, found.optimum)
+        return found if is_usual else self._improved(found)
+
+    def freed(self, path: np.ndarray, best: Candidate) -> Candidate:
+        if not self._timer.is_up():
+            best = _better(best, self._improved(self._freely(path)))
+        if not (best.is_confirmed or self._timer.is_up()):
             best = _better(best, self.confirmed(path))
-        return self._improved(best) if is_surprised else best
+        return best
 
     def search(self, best: Candidate | None, at_most: int = RESTARTS) -> Candidate | None:
         for path in self._starts(at_most):
             found = self._freely(path)
+            if not found.is_confirmed:  # refinement cannot keep an input to its settings
+                found = _better(found, self.confirmed(path))
             best = _better(best, found) if best else found
             if best.is_confirmed:
                 return self._improved(best)
         return best
 
-    def recover(self, path: np.ndarray) -> Candidate | None:
+    def recover(self, path: np.ndarray) -> Candidate:
         """No plan can be confirmed from a state that fails already. This one fails least, and so is soon back."""
-        if self._timer.is_up():
-            return None
         return self._refined(Start(path, self._refiner.choose(path), Rigour()), RECOVERING, mend=False)
 
     def near_to(self, attempt: Candidate, path: np.ndarray) -> Candidate:
@@ -160,7 +162,8 @@ class Replanner:
         sizes, states = self._instance.scales.sizes, len(self._instance.problem.x)
         weights = (np.arange(len(sizes)) < states) * self._instance.scales.cost / sizes**2
         anchor = Anchor(attempt.samples, weights)
-        return self._refined(Start(path, self._refiner.choose(path), self._rigour, anchor=anchor), FREE)
+        start = Start(path, self._refiner.choose(path), self._rigour, anchor=anchor)
+        return self._refined(start, replace(FREE, firm=True))
 
     def make_room(self, path: np.ndarray, spread: np.ndarray) -> Candidate | None:
         """Settle how much room to keep from now on, and give the first plan with it."""
@@ -178,13 +181,13 @@ class Replanner:
 
     def rehearse(self, path: np.ndarray) -> None:
         """Run all that a later call may need, so that none has to compile."""
-        gains, careful = self._gains.copy(), self._careful
+        gains, careful, rng = self._gains.copy(), self._careful, deepcopy(self._rng)
         self._careful = int(self._instance.between_samples)
         self._improved(self._freely(path))
         for _ in range(2):  # the second is timed
-            self._searching = 0.0
+            self._timer.searching = 0.0
             self.search(None, at_most=1)
-        self._gains[:], self._careful = gains, careful
+        self._gains[:], self._careful, self._rng = gains, careful, rng
 
     def confirmed(self, path: np.ndarray, optimum: Optimum | None = None) -> Candidate:
         samples = path[self._mesh.first]
@@ -221,7 +224,7 @@ class Replanner:
 
     def _starts(self, count: int) -> Iterator[np.ndarray]:
         """Paths from `auto`'s sampling, and with no deadline from its route planner too."""
-        if self._timer.left() < self._searching:
+        if self._timer.left() < self._timer.searching:
             return
         began = perf_counter()
         run = Run(self._instance, Options(seed=int(self._rng.integers(2**52))))
@@ -230,7 +233,7 @@ class Replanner:
         for _ in range(count):
             path = worker.search(restarts.quick()).path
             assert path is not None
-            self._searching = self._searching or perf_counter() - began
+            self._timer.searching = self._timer.searching or perf_counter() - began
             if self._timer.is_up():
                 return
             yield path
@@ -241,11 +244,13 @@ class Replanner:
             if run.results.best:
                 yield self._instance.path_of(run.results.best.trace)
 
-    def _shifted(self, optimum: Optimum, path: np.ndarray) -> Optimum:
+    def _with_later_keys(self, optimum: Optimum, path: np.ndarray) -> Optimum:
         """Its multipliers, under the keys that their constraints have now."""
         offset = int(self._mesh.first[self._shift]) * KINDS * self._instance.model.clauses.count
         active = replace(optimum.active, keys=optimum.active.keys - offset)
-        return replace(optimum, path=path, active=active, violation=optimum.violation * (optimum.violation > ROOMY))
+        return replace(
+            optimum, path=path, active=active, violation=optimum.violation * (optimum.violation > ROOMY)
+        )
 
     def _witnesses(self, reference: np.ndarray) -> Choice:
         """Each goal's is the latest sample at which the last plan meets it, or else the latest that is allowed.

@@ -10,12 +10,23 @@ from stlc.codegen.clock import compiling
 from stlc.codegen.emit import SERIES
 from stlc.codegen.native import empty
 from stlc.compiler import compile_model
-from stlc.controller.horizon import IDLE, Horizon, Slot
+from stlc.controller.horizon import IDLE, Horizon, Slot, has_goal
 from stlc.controller.past import Past, looks_ahead
 from stlc.controller.progress import Option, Progression, Term, Truth, propositions
 from stlc.ir.expr import TIME, ZERO, kinds
 from stlc.ir.forecast import Forecast
-from stlc.ir.formula import Always, And, Compare, Formula, Or, Temporal, Window, comparisons, conjuncts, subformulas
+from stlc.ir.formula import (
+    Always,
+    And,
+    Compare,
+    Formula,
+    Or,
+    Temporal,
+    Window,
+    comparisons,
+    conjuncts,
+    subformulas,
+)
 from stlc.ir.judging import Judged
 from stlc.ir.limits import tolerant
 from stlc.ir.problem import Limit, Problem
@@ -46,6 +57,8 @@ class Structure:
         self.past = past = Past(mission.problem)
         problem = past.problem
         self.horizon = horizon = Horizon(problem.steps, problem.dt)
+        self.waived = past.param(0.0)  # above zero while a plan need not meet any goal
+        self.has_lasting_goals = False
         self.slots: dict[Formula, Slot] = {}
         self.rules = [Rule(task.name, horizon.prepared(task.formula), False) for task in problem.tasks]
         tasks = [replace(task, formula=self._shown(rule)) for task, rule in zip(problem.tasks, self.rules)]
@@ -54,10 +67,14 @@ class Structure:
             if not limit.whole_plan:
                 self.rules.append(Rule(limit.text, horizon.prepared(tolerant(limit.as_task())), True))
             if not limit.whole_plan and looks_ahead(limit.formula):  # it leaves promises for later plans
-                limits.append(Limit(Or((Compare(TIME, ">", ZERO), self._shown(self.rules[-1]))), text=limit.text))
+                limits.append(
+                    Limit(Or((Compare(TIME, ">", ZERO), self._shown(self.rules[-1]))), text=limit.text)
+                )
         values = (*problem.param_values, *past.values)
         self.model = compile_model(
-            replace(problem, param_values=values, tasks=tuple(tasks), limits=tuple(limits), noise=(), ranges={})
+            replace(
+                problem, param_values=values, tasks=tuple(tasks), limits=tuple(limits), noise=(), ranges={}
+            )
         )
 
         self.propositions = list({each: None for rule in self.rules for each in rule.propositions})
@@ -66,12 +83,18 @@ class Structure:
         formulas = [*self.propositions, *(slot.operand for slot in self.slots.values())]
         outputs = [*past.updates.values(), *map(judged.lower, formulas), ZERO]
         with compiling():
-            self.program = Program(SERIES, outputs, self.model.system.leaves, dict.fromkeys(self.model.given, 0.0))
+            self.program = Program(
+                SERIES, outputs, self.model.system.leaves, dict.fromkeys(self.model.given, 0.0)
+            )
 
     def _shown(self, rule: Rule) -> Formula:
         """What runs for ever needs no slot, and keeps the form that the solvers are quickest on."""
-        lasting = [each for each in conjuncts(rule.formula) if isinstance(each, Always) and each.window == Window()]
+        lasting = [
+            each for each in conjuncts(rule.formula) if isinstance(each, Always) and each.window == Window()
+        ]
         parts = [self.horizon.sustained(each) for each in lasting if not rule.is_limit]
+        self.has_lasting_goals |= any(map(has_goal, parts))
+        parts = [Or((Compare(self.waived, ">", ZERO), each)) if has_goal(each) else each for each in parts]
         for node in subformulas(rule.formula):
             if isinstance(node, Temporal) and not node.window.past and node not in lasting:
                 self.slots[node] = self.horizon.slot(node, self.past.param)
@@ -136,7 +159,9 @@ class Sliding:
 
     def opening(self, mission: Problem) -> Problem:
         """The first plan's mission. It is the mission itself, where that fits its horizon."""
-        tasks = [replace(task, formula=self._structure.horizon.opening(task.formula)) for task in mission.tasks]
+        tasks = [
+            replace(task, formula=self._structure.horizon.opening(task.formula)) for task in mission.tasks
+        ]
         return replace(mission, tasks=tuple(tasks))
 
     def measure(self, mission: Problem, x: np.ndarray, forecast: Forecast | None) -> None:
@@ -146,7 +171,9 @@ class Sliding:
         if past.resumes:
             times = np.union1d([0, problem.dt], forecast.times if forecast else [])
             resumed = (times < problem.dt) * float(self.sample > 0)
-            forecast = Forecast(times, np.vstack([forecast.at(times), resumed]) if forecast else resumed[None])
+            forecast = Forecast(
+                times, np.vstack([forecast.at(times), resumed]) if forecast else resumed[None]
+            )
         tasks = problem.tasks
         if any(own.margin != task.margin for own, task in zip(tasks, mission.tasks)):
             tasks = tuple(replace(own, margin=task.margin) for own, task in zip(tasks, mission.tasks))
@@ -180,12 +207,13 @@ class Sliding:
         problem, aims = self._problem, {}
         for node, slot in self._structure.slots.items():
             terms = self._asked.get(node)
-            start, end = slot.window(terms) if terms and (goals or not terms[0].is_goal) else IDLE
+            start, end = slot.window(terms) if terms and (goals or not slot.has_goal) else IDLE
             if end == math.inf:  # or each plan would put it off
-                end = aims[node] = self._aims.get(node, problem.steps)
+                end = aims[node] = self._aims.get(node, max(slot.last, math.ceil(start)))
             elif terms and terms[0].is_goal and self._starts_between_samples(node):
                 end -= max(start, 1) + 1 <= end <= problem.steps
             self._values[slot.place : slot.place + 2] = start * problem.dt, end * problem.dt
+        self._values[self._structure.waived.data[1]] = float(not goals)
         self._aims = aims if goals else self._aims
         self.instance.set_params(self._values)
 
@@ -195,11 +223,14 @@ class Sliding:
 
     @property
     def has_goals(self) -> bool:
-        return any(terms[0].is_goal for terms in self._asked.values())
+        structure = self._structure
+        return structure.has_lasting_goals or any(
+            structure.slots[node].has_goal for node in self._asked if node in structure.slots
+        )
 
     def postpone(self) -> bool:
         """Give each goal with no deadline the whole horizon again. Returns whether any had less."""
-        if all(aim == self._problem.steps for aim in self._aims.values()):
+        if all(aim >= self._structure.slots[node].last for node, aim in self._aims.items()):
             return False
         self._aims = {}
         self.ask()

@@ -13,7 +13,10 @@ class Timer:
     def __init__(self, deadline: float | None) -> None:
         self.deadline = deadline
         self.finishing = 0.0  # seconds to confirm a plan, and then to fall back on a policy
-        self._strides: deque[float] = deque([0.0], maxlen=REMEMBERED)  # each call's longest time between checks
+        self.searching = 0.0  # to prepare a search, and to make its first try
+        self._strides: deque[float] = deque(
+            [0.0], maxlen=REMEMBERED
+        )  # each call's longest time between checks
         self._end = self._checked = math.inf
 
     def start(self, began: float, is_timed: bool) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,11 +15,14 @@ import numpy as np
 
 from stlc._util.files import to_json, write_whole
 from stlc._util.inputs import InputFiles, spare_inputs
+from stlc.codegen.clock import compile_clock
+from stlc.control.closed_loop import drive, trial
 from stlc.control.monte_carlo import Simulator, check_runs
 from stlc.control.simulation import tally
+from stlc.controller.loop import Controller
 from stlc.errors import MissionError, StlcError
 from stlc.planning.instance import Instance
-from stlc.planning.run import NotApplicable, Options, Run, Warm
+from stlc.planning.run import Clock, NotApplicable, Options, Run, Warm
 from stlc.solution import ATTEMPT, Solution, holds_confirmed_plan, output_files, spare_plans
 from stlc.solvers import METHODS
 
@@ -34,6 +39,7 @@ FIGURES = (
     "runs",
 )
 SUMMARY_FILES = ("result.json", "report.html")
+CONTROLLER = "controller"  # `mission.controller()`, which is no method of `solve`
 TIMED_CALLS = 500  # of a policy
 
 
@@ -98,20 +104,24 @@ def compare(
 ) -> Comparison:
     """`solve(method=...)` solves the instance. A method that fails loses no other, and nor does Ctrl-C."""
     check_runs(runs, seed, threads)
-    names = list(dict.fromkeys(METHODS if methods is None else methods))
-    if not names or not set(names) <= METHODS.keys():
-        wrong = "".join(f"there is no method `{name}`; " for name in names if name not in METHODS)
-        raise StlcError(f"{wrong}choose one or more of {', '.join(METHODS)}")
+    known = [*METHODS, CONTROLLER]
+    names = list(dict.fromkeys(known if methods is None else methods))
+    if not names or not set(names) <= set(known):
+        wrong = "".join(f"there is no method `{name}`; " for name in names if name not in known)
+        raise StlcError(f"{wrong}choose one or more of {', '.join(known)}")
     comparison, simulator = Comparison(), Simulator(instance)
     for name in names:
         row: dict[str, Any] = dict.fromkeys(FIGURES) | {"status": "error", "notes": []}
         comparison.methods[name] = row
         try:
+            if name == CONTROLLER:
+                row |= _receding(instance, runs, seed, time_limit)
+                continue
             solution = comparison.solutions[name] = solve(method=name)
             row |= _figures(solution)
             if solution.result["interrupted"]:
                 raise KeyboardInterrupt
-            if name == "mpc" and any(instance.problem.noise):
+            if name == "mpc" and instance.is_random:
                 warm = Warm(solution.states, solution.inputs)
                 run = Run(instance, Options(seed, time_limit=time_limit, warm=warm))
                 row |= _closed_loops(run, runs, row["notes"])
@@ -170,6 +180,56 @@ def _closed_loops(run: Run, runs: int, notes: list[str]) -> dict[str, Any]:
     outcomes, step_seconds = trials(run, runs)
     if run.results.interrupted:
         raise KeyboardInterrupt
+    return {"step_seconds": step_seconds} | _tallied(outcomes, runs, notes)
+
+
+def _receding(instance: Instance, runs: int, seed: int, time_limit: float | None) -> dict[str, Any]:
+    """The controller, with no deadline, over the mission's one horizon: first without noise, then in each run."""
+    problem, calls, outcomes = instance.problem, [], list[bool]()
+
+    def control(k: int, trace: np.ndarray) -> np.ndarray:
+        if k == 0:
+            controller.reset()
+        elif clock.seconds > limit:
+            raise TimeoutError
+        began = time.perf_counter()
+        inputs = controller.step(trace[: len(problem.x), k], data=instance.forecast)
+        calls.extend([time.perf_counter() - began] * (k > 0))
+        return inputs
+
+    with compile_clock(None) as compiling:
+        clock, limit = Clock(compiling), time_limit or math.inf
+        controller = Controller(
+            instance.model,
+            problem,
+            lambda _: problem,
+            None,
+            Options(seed, time_limit=time_limit and time_limit / 2),
+        )
+        try:
+            plan = Run(instance).confirm(drive(instance, control)[instance.model.input_columns].T)
+        except TimeoutError:
+            return {"status": "not_found", "notes": ["the time limit ended its first closed loop"]}
+        row: dict[str, Any] = {
+            "status": plan.status,
+            "robustness": plan.robustness,
+            "cost": plan.cost,
+            "notes": [],
+        }
+        row |= {"seconds": clock.seconds, "compile_seconds": compiling.seconds}
+        limit += clock.seconds
+        with suppress(TimeoutError):
+            while len(outcomes) < runs:
+                outcomes.append(
+                    trial(instance, control, seed, len(outcomes)).holds if instance.is_random else plan.holds
+                )
+    row |= _tallied(outcomes, runs, row["notes"])
+    if plan.confirmed and outcomes and row["success_rate"] < problem.settings.success:
+        row["status"] = "unreliable"
+    return row | {"step_seconds": float(np.mean(calls)) if calls else None}
+
+
+def _tallied(outcomes: list[bool], runs: int, notes: list[str]) -> dict[str, Any]:
     if len(outcomes) < runs:
         notes.append(f"the time limit allowed {len(outcomes)} of the {runs:,} noisy runs")
-    return {"step_seconds": step_seconds} | (tally(outcomes) if outcomes else {"runs": 0})
+    return tally(outcomes) if outcomes else {"runs": 0}

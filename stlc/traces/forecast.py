@@ -47,7 +47,9 @@ def read_outlook(problem: Problem, source: Any, now: float) -> Forecast:
     times = clock.stamps.astype(float) if not _counts_seconds(clock) else clock.seconds()
     is_held = all(field.signal.hold for field in log.fields.values())
     slack = problem.dt / 100
-    if len(times) > 1 and (times[0] > now + slack or (times[-1] + _row_step(times) < now - slack and not is_held)):
+    if len(times) > 1 and (
+        times[0] > now + slack or (times[-1] + _row_step(times) < now - slack and not is_held)
+    ):
         raise StlcError(
             f"{log.name}: its rows run from t = {times[0]:g} to {times[-1]:g}, and it is now t = {now:g}. "
             "Count the time from the controller's first call"

@@ -40,9 +40,10 @@ def test_every_method_that_applies_is_run_and_saved(tmp_path):
     result = compare(tmp_path, "--json", "--out", str(tmp_path / "out"))
     printed = json.loads(result.stdout)
     assert result.exit_code == 0 and printed == json.loads((tmp_path / "out/result.json").read_text())
-    assert {*printed["methods"]} == {*METHODS} - {"milp"} and "not linear" in printed["skipped"]["milp"]
+    assert {*printed["methods"]} == {*METHODS, "controller"} - {"milp"}
+    assert "not linear" in printed["skipped"]["milp"]
     for name, row in printed["methods"].items():
-        assert stlc.load_solution(tmp_path / "out" / name).cost == row["cost"]
+        assert name == "controller" or stlc.load_solution(tmp_path / "out" / name).cost == row["cost"]
         assert row["runs"] == 20 and 0 <= row["success_rate"] <= 1 and row["step_seconds"] > 0
     assert "mpc" in (tmp_path / "out/report.html").read_text()
 

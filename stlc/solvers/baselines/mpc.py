@@ -10,8 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stlc.control.closed_loop import drive
-from stlc.control.disturbances import disturbances
+from stlc.control.closed_loop import drive, trial
 from stlc.ir.expr import ZERO
 from stlc.planning.plan import Plan
 from stlc.planning.run import Run
@@ -45,7 +44,7 @@ def trials(run: Run, runs: int) -> tuple[list[bool], float | None]:
     with casadi_session(run):
         controller = ShrinkingHorizon(run)
         while len(outcomes) < runs:
-            plan = controller.loop(disturbances(run.problem, run.options.seed, len(outcomes)))
+            plan = controller.loop(len(outcomes))
             if run.over:
                 break
             outcomes.append(plan.holds)
@@ -76,11 +75,11 @@ class ShrinkingHorizon:
         step = self._seconds / self.solves if self.solves else None
         return {"step_seconds": step, "replans": self.solves, "least_violation_steps": self._fallbacks}
 
-    def loop(self, noise: np.ndarray | None = None) -> Plan:
-        """One closed loop on the plant. Without noise, it replans only as often as the time limit allows."""
+    def loop(self, number: int | None = None) -> Plan:
+        """A simulation's run of that number. With none, it has no noise and replans as the time limit allows."""
         run, form, opening = self._run, self._solver.form, self.opening.refined
         plan, expected, planned_at = opening, form.unpack(opening.z), run.instance.start
-        observer = _Observer(self._solver, noisy=noise is not None)
+        observer = _Observer(self._solver, noisy=number is not None)
 
         def control(k: int, trace: np.ndarray) -> np.ndarray:
             nonlocal plan, expected, planned_at
@@ -88,7 +87,7 @@ class ShrinkingHorizon:
                 return expected[form.inputs, k]
             began = run.clock.seconds
             observer.see(trace, k)
-            if noise is None and not self._can_afford(form.size - k, k - planned_at):
+            if number is None and not self._can_afford(form.size - k, k - planned_at):
                 return expected[form.inputs, k]
             run.report(f"sample {k} of {form.size - 1}")
             floors = opening.asked.floors + observer.back_off
@@ -105,7 +104,9 @@ class ShrinkingHorizon:
                 self._fallbacks += int(found.violation > NEAR)
             return expected[form.inputs, k]
 
-        return run.at_samples(drive(run.instance, control, noise))
+        if number is None:
+            return run.at_samples(drive(run.instance, control))
+        return trial(run.instance, control, run.options.seed, number)
 
     def _can_afford(self, samples_left: int, period: int) -> bool:
         """Whether the time that is left allows a replanning every `period` samples."""
