@@ -115,7 +115,7 @@ class CasadiMpc:
 
 
 def episode(controller, seed, plant, noise):
-    """Each obstacle appears late, ahead of the robot's usual path. Gives the calls' seconds, cost and clearance."""
+    """Each obstacle appears late, near the robot's path. Gives the calls' seconds, cost and clearance."""
     rng, x, seconds, cost, clearance = np.random.default_rng(seed), np.zeros(4), [], 0.0, np.inf
     obs, vel = np.array([[3.0, 3], [4, -3], [9, 9]]), np.zeros((3, 2))
     controller.reset()

@@ -39,7 +39,7 @@ def drive(
 
 
 def trial(instance: Instance, control: Callable[[int, np.ndarray], Any], seed: int, run: int) -> Plan:
-    """A simulation's run of that seed and number, with the same noise and params, under another controller."""
+    """A simulation's run of that seed and number, with its noise and params, under another controller."""
     drawn = Draws.of(instance, {}).of_run(instance, seed, run)
     noise = disturbances(instance.problem, seed, run) if any(instance.problem.noise) else None
     return Confirmer(drawn).at_samples(drive(drawn, control, noise))

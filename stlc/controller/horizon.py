@@ -82,7 +82,7 @@ class Horizon:
         return copy
 
     def _delayed(self, goal: Eventually | Until) -> Formula:
-        """Goals whose windows start now merge into the most urgent. So any other becomes one of those, later."""
+        """Only goals whose windows start now can merge. So any other becomes one of those, later."""
         delay = math.ceil(goal.window.start / self.dt - 1e-6) * self.dt
         later = Always(
             Window(delay, delay), replace(goal, window=Window(0.0, max(goal.window.end - delay, 0)))
@@ -109,7 +109,7 @@ class Horizon:
         return self.length * (1 + 1e-9) < (window.end if window.end < math.inf else window.start)
 
     def reach(self, formula: Formula, hurried: bool = False) -> float:
-        """The steps that a formula in sight looks ahead. If `hurried`, its goals are met as early as can be."""
+        """The steps that a formula in sight looks ahead. If `hurried`, its goals are met at once."""
         inner = max((self.reach(child, hurried) for child in children(formula)), default=0)
         if not isinstance(formula, Temporal) or formula.window.past:
             return inner
@@ -194,7 +194,7 @@ class Slot:
         return start, end
 
     def robustness(self, term: Term, operand: np.ndarray) -> float:
-        """Roughly, from the operand's at each sample of a plan. It is zero for a goal that is out of sight."""
+        """Roughly, from the operand's along a plan. It is zero for a goal that is out of sight."""
         start, end = self.window([term])
         seen = operand[max(math.ceil(start), 0) : max(math.floor(min(end, self.steps)) + 1, 0)]
         return float(seen.max() if len(seen) else 0) if term.is_goal else float(seen.min(initial=np.inf))

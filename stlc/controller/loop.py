@@ -48,8 +48,11 @@ class Controller:
             raise StlcError("`deadline` must be a number of seconds above zero, or None")
         if not (isinstance(options.seed, Integral) and options.seed >= 0):
             raise StlcError("`seed` must be a whole number, and not negative")
-        self._model, self._first_mission, self._rebind, self._options = model, mission, rebind, options
-        self._timer = Timer(deadline)
+        self._model: Model = model
+        self._first_mission: Problem = mission
+        self._rebind: Rebind = rebind
+        self._options: Options = options
+        self._timer: Timer = Timer(deadline)
         self._opening: _Opening | None = None
         self.reset()
 
@@ -122,9 +125,9 @@ class Controller:
         return trace[self._sliding.instance.model.input_columns, 0].copy()
 
     def _as_planned(self, x: np.ndarray) -> np.ndarray | None:
-        """The plan's own input, while nothing is new: the state is the plan's, as nearly as that was integrated.
+        """The plan's own input, while the state is the plan's as nearly as that was integrated.
 
-        The rest of the plan then stands confirmed. It is renewed all the same before its horizon has shrunk much.
+        The rest of the plan then stands. It is renewed all the same before its horizon has shrunk much.
         """
         latest, age = self._latest, self._idle + 1
         if not (latest and self._age == 0 and latest.is_roomy and age <= MOST_IDLE * self._mission.steps):
@@ -149,13 +152,13 @@ class Controller:
         return x
 
     def _with(self, params: Mapping[str, Any] | None) -> Problem:
-        if not params or all(np.array_equal(self._params.get(name), params[name]) for name in params):
+        if not params or all(np.array_equal(self._params.get(name, ()), params[name]) for name in params):
             return self._mission
         mission = self._rebind(self._params | dict(params))
         if not mission.shares_structure(self._first_mission):
             raise StlcError(
-                f"one of the params {', '.join(params)} fixes a size, a window or a shape, which cannot change "
-                "from step to step: give it to `mission.controller(params=…)`"
+                f"one of the params {', '.join(params)} fixes a size, a window or a shape, which cannot "
+                "change from step to step: give it to `mission.controller(params=…)`"
             )
         return mission
 

@@ -1,4 +1,4 @@
-"""A plan starts now, but the mission started at the first call. Params carry what it reads of the time between.
+"""A plan starts now, and the mission at the first call. Params carry what it reads of the time between.
 
 Each has an update, an expression whose value at a plan's first sample is the param's at the next call.
 """

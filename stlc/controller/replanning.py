@@ -154,7 +154,7 @@ class Replanner:
         return best
 
     def recover(self, path: np.ndarray) -> Candidate:
-        """No plan can be confirmed from a state that fails already. This one fails least, and so is soon back."""
+        """No plan can be confirmed from a state that fails already. This one fails least."""
         return self._refined(Start(path, self._refiner.choose(path), Rigour()), RECOVERING, mend=False)
 
     def near_to(self, attempt: Candidate, path: np.ndarray) -> Candidate:
@@ -253,7 +253,7 @@ class Replanner:
         )
 
     def _witnesses(self, reference: np.ndarray) -> Choice:
-        """Each goal's is the latest sample at which the last plan meets it, or else the latest that is allowed.
+        """Each goal's is the latest sample at which the last plan meets it, or else the latest allowed.
 
         The nearest miss would be the sample after a visit, and a patrol would then never leave its post.
         """

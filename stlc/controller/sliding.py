@@ -182,7 +182,7 @@ class Sliding:
         self.instance.move(now, forecast)
 
     def look(self, trace: np.ndarray) -> list[str]:
-        """Choose among the tasks' options by a likely plan. Returns the rules that the state fails already."""
+        """Choose among the tasks' options by a likely plan. Returns the rules that the state fails."""
         structure = self._structure
         self._load(trace)
         _, truth, operands = self._evaluate()
@@ -245,7 +245,7 @@ class Sliding:
         self._take(updates, truth)
 
     def advance_as_foreseen(self, x: np.ndarray, age: int) -> bool:
-        """The same for that plan's sample `age`, with no move, if the state makes true just what the plan did."""
+        """The same for that plan's sample `age`, if the state makes true just what the plan did."""
         model, trace = self.instance.model, self._trace
         trace[:, 0] = trace[:, age]
         trace[: len(x), 0], trace[model.time_column, 0] = x, 0.0

@@ -184,8 +184,8 @@ def _closed_loops(run: Run, runs: int, notes: list[str]) -> dict[str, Any]:
 
 
 def _receding(instance: Instance, runs: int, seed: int, time_limit: float | None) -> dict[str, Any]:
-    """The controller, with no deadline, over the mission's one horizon: first without noise, then in each run."""
-    problem, calls, outcomes = instance.problem, [], list[bool]()
+    """The controller over the mission's one horizon, with no deadline: without noise, and in each run."""
+    problem, calls, outcomes = instance.problem, list[float](), list[bool]()
 
     def control(k: int, trace: np.ndarray) -> np.ndarray:
         if k == 0:

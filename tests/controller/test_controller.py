@@ -32,7 +32,7 @@ def loop(controller, steps, x=(0.0,), noise=0.0, each=lambda k: {}):
         "task always[6, 7] x >= 1.5 task eventually[9, 11] x <= -0.5",
         "task eventually (x >= 1 and eventually x <= -0.5)",
         "task eventually[0, 3] x >= 3.5 or eventually[0, 3] x <= -1",
-        "task always[0, 8] eventually[0, 5] always[0, 0.6] x >= 0.5 task always[0, 8] eventually[0, 5] x <= 0",
+        "task always[0, 8] eventually[0, 5] always[0, 0.6] x > 0.5 task always[0, 8] eventually[0, 5] x < 0",
         "task x <= 0.3 until[0, 9] x <= -0.5 task eventually[10, 12] x >= 1",
         "task always[0, 9] (sin(t) > 0.95 implies eventually[1, 2] x >= 1) task eventually[4, 6] x <= 0",
         "task always (x >= 1 implies once[0.4, 3] x <= -0.2) task eventually[5, 6] x >= 1",
@@ -144,8 +144,8 @@ def test_bad_arguments_raise_and_change_nothing():
 
 def test_compare_gives_it_the_runs_that_the_others_get():
     """No feedback can answer the one step's noise and gain, so the same runs fail."""
-    text = """horizon 1 step 1 param gain = 1 in [0.8, 1.2] state x = 0 input u limit abs(u) <= 1 noise x = 0.1
-    dynamics { x' = gain * u } task always[1, 1] x >= 0.95 minimize final(-x)"""
+    text = """horizon 1 step 1 param gain = 1 in [0.8, 1.2] state x = 0 input u limit abs(u) <= 1
+    noise x = 0.1 dynamics { x' = gain * u } task always[1, 1] x >= 0.95 minimize final(-x)"""
     rows = stlc.parse(text).compare("nlp,mpc,controller", runs=40, seed=3).methods
     assert {row["status"] for row in rows.values()} == {"unreliable"}
     assert len({row["success_rate"] for row in rows.values()}) == 1

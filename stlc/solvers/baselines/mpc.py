@@ -76,7 +76,7 @@ class ShrinkingHorizon:
         return {"step_seconds": step, "replans": self.solves, "least_violation_steps": self._fallbacks}
 
     def loop(self, number: int | None = None) -> Plan:
-        """A simulation's run of that number. With none, it has no noise and replans as the time limit allows."""
+        """A simulation's run of that number. With none, it has no noise and replans as time allows."""
         run, form, opening = self._run, self._solver.form, self.opening.refined
         plan, expected, planned_at = opening, form.unpack(opening.z), run.instance.start
         observer = _Observer(self._solver, noisy=number is not None)
