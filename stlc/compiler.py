@@ -80,14 +80,16 @@ def solve(instance: Instance, options: Options, clock: Clock | None = None) -> R
 def _solve_under_noise(run: Run, method: Callable[[Run], None]) -> None:
     """A method that was asked for a first plan, or given time, does not leave it at an unreliable one."""
     from stlc.control.reliability import Trials
-    from stlc.solvers.margins import retry_while_unreliable
+    from stlc.solvers.margins import retry_while_unreliable, try_other_feedback
 
     trials = Trials(run)
     run.screen = trials.screen
     method(run)
     is_asked = run.options.first or run.options.time_limit is not None
-    if is_asked and run.problem.settings.method != "auto":  # which has made its own room
-        retry_while_unreliable(run, method, trials)
+    if run.problem.settings.method != "auto":  # which has made its own room
+        if is_asked:
+            retry_while_unreliable(run, method, trials)
+        try_other_feedback(run, trials)
 
 
 def _check_fits(instance: Instance, threads: int) -> None:

@@ -32,7 +32,7 @@ def pressed(run):
 
 
 def compare(tmp_path, *options):
-    (tmp_path / "m.stl").write_text(NOISY)
+    (tmp_path / "m.stl").write_text(NOISY.replace("x = 0.1", "x = 0.02"))
     return CliRunner().invoke(main, ["compare", str(tmp_path / "m.stl"), "--runs", "20", *options])
 
 

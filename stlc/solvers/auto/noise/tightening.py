@@ -25,21 +25,9 @@ from stlc.solvers.auto.ilqr.refine import Optimum, Start
 from stlc.solvers.auto.local_search import improve
 from stlc.solvers.auto.multistart import Multistart
 from stlc.solvers.auto.noise.back_off import BackOff
-from stlc.solvers.margins import allowed_failures, widened
+from stlc.solvers.margins import OTHER_FEEDBACK, allowed_failures, widened
 
 SolveAside = Callable[[Run, Instance, int], Plan | None]  # the number is added to the seed
-
-# Stiffer feedback rejects more noise, and softer saturates less. Those that bear a delay come first.
-OTHER_FEEDBACK = (
-    Firmness(80),
-    Firmness(5),
-    Firmness(1.25),
-    Firmness(320),
-    Firmness(80, doubt=0.5),
-    Firmness(20, doubt=0),
-    Firmness(80, doubt=0),
-    Firmness(1.25, doubt=0),
-)
 
 
 def solve_with_room(run: Run, search: Multistart, plan: Callable[[], None], solve_aside: SolveAside) -> None:
