@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -120,7 +121,7 @@ class Horizon:
 
     def sustained(self, node: Always | Release) -> Formula:
         """From the mission's start, over the samples at which a plan can show its operand."""
-        seen = with_children(node, map(self.in_sight, children(node)))
+        seen = cast(Temporal, with_children(node, map(self.in_sight, children(node))))
         reach = self.reach(operands(seen)[1])
         last = max(self.steps - reach, 0) * self.dt
         if node.window.start > last:

@@ -129,7 +129,7 @@ class Replanner:
 
     def shifted(self, planned: np.ndarray, path: np.ndarray, last: Candidate | None) -> Candidate:
         """From what `followed` gives."""
-        before = last and last.optimum
+        before = last.optimum if last else None
         near = before and self._with_later_keys(before, path)
         start = Start(path, self._witnesses(planned), self._rigour, near=near, steps=(0, self._steps))
         found = self._refined(start, SHIFTED)
@@ -280,7 +280,7 @@ def _goals(model: Model) -> np.ndarray:
 
 
 def _has_risen(before: Optimum, after: Optimum) -> bool:
-    return after.cost > before.cost + SURPRISE * abs(before.cost) and after.active.choice.needed.any()
+    return after.cost > before.cost + SURPRISE * abs(before.cost) and bool(after.active.choice.needed.any())
 
 
 def _better(first: Candidate, second: Candidate) -> Candidate:
