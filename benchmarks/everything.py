@@ -3,7 +3,7 @@
 python benchmarks/everything.py [commands] [calls] [growth] [peers]
 
 A unit is the time of a process that imports numba and compiles `lambda x: x + 1`.
-`peers` runs first_plan.py, kernels.py and monitor.py, and needs `uv pip install --group peers`.
+`peers` runs first_plan.py, kernels.py, monitor.py and live.py, and needs `uv pip install --group peers`.
 """
 
 import json
@@ -141,7 +141,7 @@ if __name__ == "__main__":
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         for part in sys.argv[1:] or [*PARTS, "peers"]:
             if part == "peers":
-                for script in ("first_plan", "kernels", "monitor"):
+                for script in ("first_plan", "kernels", "monitor", "live"):
                     subprocess.run([sys.executable, HERE / f"{script}.py"], check=True)
             else:
                 table(PARTS[part][1], PARTS[part][0](Path(scratch)))

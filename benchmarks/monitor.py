@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-import rtamt
 import sentil
 from measuring import STLC, UNIT, process, table
 
@@ -48,6 +47,8 @@ def noise(samples, even=True):
 
 
 def with_rtamt(formula, trace):
+    import rtamt
+
     monitor = rtamt.StlDiscreteTimeSpecification()
     for name in "xy":
         monitor.declare_var(name, "float")

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from stlc.controller.loop import Controller
     from stlc.ir.forecast import Forecast
     from stlc.monitor.checking import Monitor
+    from stlc.monitor.live.stream import Stream, Violation
     from stlc.planning.instance import Instance
     from stlc.planning.model import Model
     from stlc.planning.run import Warm
@@ -80,6 +81,24 @@ class Mission:
         `metric` is "traditional", "ag" or "smooth", and `sharpness` the last one's ν.
         """
         return self.checker(params, options.pop("tasks", ())).robustness(trace, **options)
+
+    def monitor(
+        self,
+        *,
+        params: Params = None,
+        tasks: str | Sequence[str] = (),
+        time_unit: str | None = None,
+        on_violation: Callable[[Violation], None] | None = None,
+    ) -> Stream:
+        """A live stream: `update` it with rows, read `verdict` and `tasks`, and `close` it for the result.
+
+        `on_violation` is called for each stretch of violation, as soon as it is certain.
+        """
+        from stlc.monitor.live.stream import Stream
+        from stlc.traces.timing import TimeOptions
+
+        problem = self.checker(params, tasks).problem
+        return Stream(problem, TimeOptions("t", time_unit), on_violation)
 
     def checker(self, params: Params = None, tasks: str | Sequence[str] = ()) -> Monitor:
         """What `check` and `robustness` run. Keep it, to use the same `params` or `tasks` on many traces."""

@@ -57,6 +57,7 @@ class Outputs:
 @common.time_unit(type=click.Choice(list(UNITS)), help="Of the stamps (default: as the log says, or else s).")
 @click.option("--sort", is_flag=True, help="Put the rows in the order of their stamps.")
 @click.option("--merge", is_flag=True, help="The files are topics of one log.")
+@click.option("--follow", is_flag=True, help="Read CSV rows as they come, and print each violation at once.")
 @click.option("--signal", type=common.FILE, help="Write each task's robustness at every sample, as CSV.")
 @click.option("--plot", type=common.FILE, help="Draw the signals and robustness, as PNG, SVG or PDF.")
 @click.option("--junit", type=common.FILE, help="Write the verdicts as JUnit XML, for a CI server.")
@@ -70,12 +71,14 @@ def command(
     tasks: tuple[str, ...],
     params: dict[str, str],
     threads: int | None,
+    follow: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Give the verdict and robustness of every task on every trace.
 
     A trace is a CSV, Parquet, xlsx, ULog, ROS bag, MCAP or MDF file, or a folder of those.
+    With --follow it is `-` for standard input, or a file that grows.
     With no trace, check the spec itself.
     """
     outputs = Outputs(*(options.pop(name) for name in ("signal", "plot", "junit", "out")))
@@ -83,6 +86,14 @@ def command(
         raise click.BadParameter("the name must end in .png, .svg or .pdf", param_hint="--plot")
     if not traces and (outputs.files or tasks):
         raise click.UsageError("--signal, --plot, --junit, --out and --task need a trace")
+    if follow and (len(traces) != 1 or is_folder(traces[0])):
+        raise click.UsageError("--follow needs one file, or - for standard input")
+    if follow and (outputs.signal or outputs.plot or outputs.out or options["sort"] or options["merge"]):
+        raise click.UsageError(
+            "--follow keeps few rows, so it cannot --signal, --plot, --out, --sort or --merge"
+        )
+    if not follow and Path("-") in traces and not Path("-").exists():
+        raise click.UsageError("give --follow to read standard input")
     mission = common.load_and_warn(path, params, ABOUT_SOLVING if traces else ())
     if not traces:
         found = mission.feasibility(params)
@@ -97,7 +108,11 @@ def command(
     import_quickly("stlc.traces.delimited")
     monitor = mission.checker(params, tasks)
     alone = len(sources) == 1 and not any(map(is_folder, traces))
-    checked = _check_all(monitor, sources, options, outputs, threads)
+    checked: list[tuple[Any, Any]]
+    if follow:
+        checked = [(_follow(monitor, logs[0], options, as_json), {})]
+    else:
+        checked = _check_all(monitor, sources, options, outputs, threads)
     _conclude(mission, checked, outputs, as_json, alone)
 
 
@@ -140,13 +155,26 @@ def _check_all(
 
     checked = []
     for result, drawn in shared_map(partial(_check_one, monitor, options, outputs), sources, threads):
-        if result.verdict is None:
-            report(StlcError(result.error))  # one bad file does not hide the verdicts of the others
-        else:
-            for note in result.notes:
-                _warn(f"{result.path}: {note}")
+        _report_faults(result)
         checked.append((result, drawn))
     return checked
+
+
+def _follow(monitor: Monitor, path: Path, options: Any, as_json: bool) -> Any:
+    from stlc.cli.follow import follow
+    from stlc.traces.timing import TimeOptions
+
+    result = follow(monitor.problem, path, TimeOptions(options["time"], options["time_unit"]), as_json)
+    _report_faults(result)
+    return result
+
+
+def _report_faults(result: Any) -> None:
+    if result.verdict is None:
+        report(StlcError(result.error))  # one bad file does not hide the verdicts of the others
+    else:
+        for note in result.notes:
+            _warn(f"{result.path}: {note}")
 
 
 def _check_one(monitor: Monitor, options: Any, outputs: Outputs, source: Any) -> tuple[Any, Any]:

@@ -82,6 +82,7 @@ def expand(roots: Iterable[Expr], planned: Planned | None = None) -> list[Expr]:
 class Robustness:
     """Traditional robustness. The other semantics change a few parts."""
 
+    meaning = ""  # tells apart the values that a live stream carries for each semantics
     true = INF
     false = -INF
     unknown: Expr | None = None  # the value of what the trace does not show; None leaves it out
@@ -149,14 +150,14 @@ class Robustness:
                 keep, goal = self.operands(formula)
                 found = scan(self.reaching, window, keep, goal)
                 if window.start > 0:
-                    found = self.both(found, scan(self.over_window, _lead_in(window), keep))
+                    found = self.both(found, scan(self.over_window, lead_in(window), keep))
                 unseen = self.unknown and self.both(self.unknown, scan("lowest", window.from_now, keep))
                 return self._or_else(window, found, unseen)
             case Release(window):
                 free, hold = self.operands(formula)
                 kept = (-scan("until", window, -free, -hold)).at_most(self.true)
                 if window.start > 0:
-                    kept = self.either(kept, scan("highest", _lead_in(window), free))
+                    kept = self.either(kept, scan("highest", lead_in(window), free))
                 unseen = self.unknown and self.either(self.unknown, scan("highest", window.from_now, free))
                 return self._also(window, kept, unseen)
         raise TypeError(f"{type(formula).__name__} is not in normal form")
@@ -250,5 +251,5 @@ def _always_seen(window: Window) -> bool:
     return window.start == 0 and (window.past or window.end == math.inf)
 
 
-def _lead_in(window: Window) -> Window:
+def lead_in(window: Window) -> Window:
     return Window(0.0, window.start, window.past, open_end=True)

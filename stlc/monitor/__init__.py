@@ -8,4 +8,5 @@ semantics     robustness that leaves out what is unknown
 evaluation    expressions on a timeline, compiled
 explanation   why a verdict came out as it did
 results       what a check finds
+live/         the same on a stream, as its rows arrive
 """

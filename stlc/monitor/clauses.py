@@ -107,7 +107,7 @@ class Clause:
         return run.outputs[0][:size][timeline.logged]
 
     def check(self, timeline: Timeline) -> TaskResult:
-        why = self.explainer(self.judged, timeline, self.verdict)
+        why = self.explainer(timeline)
         robustness, truth = (float(row[0]) + 0.0 for row in why.run.outputs)
         fired = why.triggers(self.formula, {(self.formula, True, 0): (0, 1)})
         return TaskResult(
@@ -116,17 +116,19 @@ class Clause:
             evidence=why.evidence(self.normal),
             spans=why.stretches(self.normal) if truth < 0 else np.empty((0, 3)),
             unknown=why.unknown(self.normal, 0) if truth == 0 else None,
-            never_fired=list(dict.fromkeys(each.text for each in self._triggers if fired.get(each) is False)),
+            never_fired=list(
+                dict.fromkeys(each.text for each in self.implications if fired.get(each) is False)
+            ),
         )
 
-    def explainer(self, evaluator: Evaluator, timeline: Timeline, verdict: Verdict) -> Explainer:
+    def explainer(self, timeline: Timeline) -> Explainer:
         """Of a run at time 0."""
         timeline = self._own(timeline)
-        run = evaluator.run(timeline.trace(evaluator.reads, self.labels))
-        return Explainer(run, self.robustness, verdict, timeline, self.labels)
+        run = self.judged.run(timeline.trace(self.judged.reads, self.labels))
+        return Explainer(run, self.robustness, self.verdict, timeline, self.labels)
 
     @cached_property
-    def _triggers(self) -> list[Implies]:
+    def implications(self) -> list[Implies]:
         return [part for part in reversed(subformulas(self.formula)) if isinstance(part, Implies)]
 
     def _own(self, timeline: Timeline, everywhere: bool = False) -> Timeline:

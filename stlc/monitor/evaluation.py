@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -22,13 +21,8 @@ from stlc.runtime.grid import Grid
 from stlc.runtime.program import Binding, Program
 from stlc.traces.reading import Trace
 
-ROWS = (
-    *RECORDED,
-    "earlier",
-    "visible",
-    "empty",
-    "rows of",
-)  # the kinds of variable that change from sample to sample
+# The kinds of variable that change from sample to sample.
+ROWS = (*RECORDED, "earlier", "visible", "empty", "rows of")
 GAP = var("gap")  # a sample's time to the next
 INDEX = var("index")  # its number
 LIFTED = 64  # a formula with more numbers keeps them in its code, which compiles faster
@@ -61,21 +55,21 @@ class Evaluator:
     def first(self, trace: Trace) -> np.ndarray:
         """The first output at the first sample, of each trace in a batch."""
         traces = trace.batch
-        binding = self._bind(trace, 1)
+        binding = self._bind(trace, 1, {})
         binding.overwrite()
         return binding.run_batch(self._rows(trace, binding.grid), 1 if traces is None else traces)[0]
 
-    def run(self, trace: Trace, length: int = 1) -> Evaluation:
+    def run(self, trace: Trace, length: int = 1, given: Mapping[Expr, float] = frozendict()) -> Evaluation:
         """The outputs' first `length` samples. They last until this thread's next run."""
-        binding = self._bind(trace, length)
+        binding = self._bind(trace, length, given)
         binding.feed(self._rows(trace, binding.grid))
         binding.run()
-        return Evaluation(self, binding, {leaf: trace.rows[leaf] for leaf in self.given})
+        return Evaluation(self, binding, given)
 
-    def _bind(self, trace: Trace, length: int) -> Binding:
+    def _bind(self, trace: Trace, length: int, given: Mapping[Expr, float]) -> Binding:
         # A grid remembers its windows' edges, which would add up over many tasks.
         binding = self.program.bind(replace(trace.grid, _edges={}), (), length, _Scratch().take)
-        binding.scalars[:] = [*self.scalars, *(trace.rows[leaf] for leaf in self.given)]
+        binding.scalars[:] = [*self.scalars, *(given[leaf] for leaf in self.given)]
         return binding
 
     def _rows(self, trace: Trace, grid: Grid) -> list[np.ndarray]:
@@ -96,7 +90,7 @@ class Evaluator:
 class Evaluation:
     """A finished run. It knows every node at the samples that the outputs depend on."""
 
-    def __init__(self, evaluator: Evaluator, binding: Binding, given: Mapping[Expr, Any]) -> None:
+    def __init__(self, evaluator: Evaluator, binding: Binding, given: Mapping[Expr, float]) -> None:
         self.grid = binding.grid
         self.outputs = binding.outputs
         self._binding = binding  # owns the rows

@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -38,9 +39,7 @@ from stlc.monitor.timeline import Timeline
 
 Measure = semantics.Robustness  # by whose values one part decides over another
 Range = tuple[int, int]
-Need = tuple[
-    Formula, bool, int
-]  # a subformula, whether it stands under no `not`, and a region of the samples
+Need = tuple[Formula, bool, int]  # a subformula, whether no `not` stands over it, and a region of the samples
 ALTERNATIVES = 3  # the most comparisons shown for one verdict
 
 
@@ -67,6 +66,8 @@ class Explainer:
         """What the verdict of an inconclusive formula hangs on."""
         if isinstance(formula, Compare):
             return self._gap(formula, at)
+        if isinstance(formula, Exact):
+            return self._under_exact.unknown(formula.body, at)
         if isinstance(formula, Temporal) and self.run.grid.unknown(formula.window)[at]:
             return self._unseen(formula.window, at)
         for side, samples in self._below(formula, at, at + 1):
@@ -76,7 +77,10 @@ class Explainer:
 
     def first_unknown(self, formula: Formula, side: int, start: int, stop: int) -> str | None:
         part = children(formula)[side]
-        unknown = self._truths([part], start, stop)[0] == 0
+        if isinstance(formula, Temporal):  # the run has stored these
+            unknown = self.operand(formula, side, self.verdict, start, max(start, stop)) == 0
+        else:
+            unknown = self._truths([part], start, max(start, stop))[0] == 0
         return self.unknown(part, start + int(unknown.argmax())) if unknown.any() else None
 
     def triggers(self, root: Formula, needs: Mapping[Need, Range]) -> dict[Formula, bool]:
@@ -106,7 +110,7 @@ class Explainer:
             case Compare():
                 return [] if MASK in formula.text else [self._evidence(formula, at)]
             case Exact(body):
-                return self.deciding(body, at, self._exact)
+                return self._under_exact.deciding(body, at, self._under_exact.verdict)
             case Previous(body):
                 return self.deciding(body, at - 1, measure) if at else []
             case And(parts) if parts:
@@ -132,7 +136,7 @@ class Explainer:
             self.operand(formula, side, each, start, stop)[::way] for each in (measure, self.verdict)
         )
         sample = range(start, stop)[::way][extreme(values, truths, isinstance(formula, Always | Until))]
-        return self._deciding_under(formula, side, sample, measure)
+        return self.deciding_under(formula, side, sample, measure)
 
     def deciding_until(
         self, formula: Until | Release, start: int, stop: int, reachable: int, measure: Measure
@@ -140,15 +144,26 @@ class Explainer:
         """The best of the `reachable` farthest samples, unless the left side is worse on the way there."""
         if not reachable:
             return []
+        return self.deciding_under(formula, *self.decisive(formula, start, stop, reachable, measure), measure)
+
+    def decisive(
+        self, formula: Until | Release, start: int, stop: int, reachable: int, measure: Measure
+    ) -> tuple[int, int]:
+        """The side and the sample that `deciding_until` explains."""
         samples = range(start, stop)[:: -1 if formula.window.past else 1]
         keep, goal = self.as_until(formula, measure, start, stop)
         may_keep, may_reach = self.as_until(formula, self.verdict, start, stop)
         values, truths = (scores(*rows)[-reachable:] for rows in ((keep, goal), (may_keep, may_reach)))
         best = len(samples) - reachable + extreme(values, truths, lowest=False)
-        if (keep[:best] < goal[best]).any():
-            worst = extreme(keep[:best], may_keep[:best], lowest=True)
-            return self._deciding_under(formula, 0, samples[worst], measure)
-        return self._deciding_under(formula, 1, samples[best], measure)
+        if self._falls_short(formula, samples[best], measure, keep[:best], goal[best]):
+            return 0, samples[extreme(keep[:best], may_keep[:best], lowest=True)]
+        return 1, samples[best]
+
+    def _falls_short(
+        self, formula: Formula, at: int, measure: Measure, keep: np.ndarray, goal: float
+    ) -> bool:
+        """Whether the left side of an `until` is worse on the way than its goal at a sample."""
+        return bool((keep < goal).any())
 
     def as_until(self, formula: Until | Release, measure: Measure, start: int, stop: int) -> list[np.ndarray]:
         """Its two operands, from the nearest sample to the farthest. A release is a negated `until`."""
@@ -160,22 +175,23 @@ class Explainer:
     def operand(self, formula: Temporal, side: int, measure: Measure, start: int, stop: int) -> np.ndarray:
         return self.run.values([measure.operands(formula)[side]], start, stop)[0]
 
-    def failing_samples(self, formula: Temporal, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        """The first and last sample of each run in which its first operand fails, and where it does."""
-        failing = self._truths(children(formula)[:1], start, stop)[0] < 0
+    def failing_samples(self, formula: Temporal, start: int, stop: int) -> np.ndarray:
+        """The first and last sample of each run in which its first operand fails."""
+        failing = self.operand(formula, 0, self.verdict, start, max(start, stop)) < 0
         if not isinstance(formula.window, View):
-            return start + _runs(failing), failing
+            return start + _runs(failing)
         seen = np.flatnonzero(self.timeline.masks[formula.window.key][start:stop])
-        return start + seen[_runs(failing[seen])], failing[seen]
+        return start + seen[_runs(failing[seen])]
 
     def reach(self, window: Window, at: int) -> Range:
         return self.run.grid.reach(window, at, at + 1)
 
     @cached_property
-    def _exact(self) -> Measure:
-        return self.verdict if isinstance(self.verdict, Verdict) else Verdict()
+    def _under_exact(self) -> Self:
+        """There, a run has only the verdict itself."""
+        return self if isinstance(self.verdict, Verdict) else replace(self, verdict=Verdict())
 
-    def _deciding_under(self, formula: Temporal, side: int, sample: int, measure: Measure) -> list[Evidence]:
+    def deciding_under(self, formula: Temporal, side: int, sample: int, measure: Measure) -> list[Evidence]:
         return self.deciding(children(formula)[side], sample, measure)
 
     def _deciding_or(
@@ -195,7 +211,7 @@ class Explainer:
         """Arrays of stretches."""
         match formula:
             case Always(window):
-                return [self._failing_body(formula, *self.reach(window, 0))]
+                return [self.failing_stretches(formula, *self.reach(window, 0))]
             case And() | Or() | Exact():
                 parts = children(formula)
                 failed = [part for part, truth in zip(parts, self._truths(parts, 0, 1)) if truth < 0]
@@ -215,12 +231,12 @@ class Explainer:
             return [np.array([[evidence.time, evidence.time, evidence.following]])]
         return [self.timeline.stretches(np.array([[0, 0]]))]
 
-    def _failing_body(self, formula: Always, start: int, stop: int) -> np.ndarray:
-        return self.timeline.stretches(self.failing_samples(formula, start, stop)[0])
+    def failing_stretches(self, formula: Temporal, start: int, stop: int) -> np.ndarray:
+        return self.timeline.stretches(self.failing_samples(formula, start, stop))
 
     def first_broken(self, formula: Until, start: int, stop: int) -> np.ndarray:
         """The first sample at which its left side fails, as one stretch or none."""
-        return self.timeline.stretches(self.failing_samples(formula, start, stop)[0][:1, [0, 0]])
+        return self.timeline.stretches(self.failing_samples(formula, start, stop)[:1, [0, 0]])
 
     def _evidence(self, compare: Compare, at: int) -> Evidence:
         time, _, following = self.timeline.stretches(np.array([[at, at]]))[0].tolist()

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import Any
 
 from stlc.ir.expr import ONE, TIME, Expr, node, rewrite, substitute, walk
 from stlc.ir.formula import (
@@ -41,7 +42,7 @@ MASK = "(the samples that a window sees)"  # the text of a comparison that the u
 
 @dataclass(frozen=True)
 class Bridged(Window):
-    """A window that may span rows which a live stream has dropped: see `live/bridging.py`."""
+    """A window that may span rows which a live stream has dropped: see `live/reach.py`."""
 
     hole: int | None = None
 
@@ -115,7 +116,7 @@ def with_own_samples(formula: Formula) -> Formula:
 
 def with_held_starts(formula: Formula, held: Collection[Expr]) -> Formula:
     """`held` are the `hold` signals."""
-    if not held or not any(_needs_starts(part, held) for part in _all_parts(formula)):
+    if not held or not any(needs_starts(part, held) for part in _all_parts(formula)):
         return formula
     keys = count()
 
@@ -127,7 +128,8 @@ def with_held_starts(formula: Formula, held: Collection[Expr]) -> Formula:
         if not isinstance(part, Temporal):
             return part
         window = part.window
-        view = View(window.start, window.end, window.past, key=next(keys), held=reads_held(part, held))
+        marks: dict[str, Any] = {"hole": hole_of(part), "key": next(keys), "held": reads_held(part, held)}
+        view = View(window.start, window.end, window.past, **marks)
         seen = _mask(view.key)
         match part:
             case Always():
@@ -148,7 +150,7 @@ def windows(formula: Formula) -> Iterator[Temporal]:
     return (part for part in _all_parts(formula) if isinstance(part, Temporal))
 
 
-def _needs_starts(formula: Formula, held: Collection[Expr]) -> bool:
+def needs_starts(formula: Formula, held: Collection[Expr]) -> bool:
     """Whether it has a window over a `hold` signal that may start between samples."""
     if not isinstance(formula, Temporal):
         return False

@@ -31,8 +31,6 @@ def in_hole(hole: int, inside: Operand, outside: Operand) -> Expr:
 
 
 class _OnLogs(semantics.Robustness):
-    meaning = ""  # tells apart what each semantics carries
-
     def operands(self, formula: Temporal) -> list[Expr]:
         values = super().operands(formula)
         if (hole := hole_of(formula)) is None:

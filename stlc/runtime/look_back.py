@@ -181,11 +181,10 @@ def _continued(total: Sum, counts: bool, values: int, times: int, marks: int, sa
     return total
 
 
-def continued(total: Sum, scan: Expr, operands: np.ndarray) -> Sum:
-    """A total since the start, after the terms of more samples. `operands` has one sample beyond those."""
-    return _continued(
-        total, scan.op == "count", *(row.ctypes.data for row in operands), operands.shape[1] - 1
-    )
+def continued(total: Sum, scan: Expr, values: np.ndarray, times: np.ndarray, marks: np.ndarray) -> Sum:
+    """A total since the start, after the terms of more samples. The rows have one sample beyond those."""
+    rows = values.ctypes.data, times.ctypes.data, marks.ctypes.data
+    return _continued(total, scan.op == "count", *rows, len(values) - 1)
 
 
 class Job:

@@ -53,22 +53,24 @@ class Delimited(Table):
             head = file.read(HEAD) + file.readline()
             if file.read(1):  # end on a whole character: a line end has two bytes in UTF-16
                 head = head[: len(head) // 2 * 2]
-        self.encoding = _encoding(head)
+        self.encoding = encoding_of(head)
         text = io.TextIOWrapper(io.BytesIO(head), self.encoding, "replace")
         lines = list(islice(text, TITLE_ROWS))
         return [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else []
 
     def _load(self, kinds: Mapping[int, Kind]) -> list[pa.ChunkedArray]:
-        types = {position: self._guess(position, kind) for position, kind in kinds.items()}
-        mark = "," if self.decimal_marks == {","} else "."
-        reader = RowReader(self.name, self._header, types, mark)
+        reader = self._row_reader(kinds)
         with open_bytes(self._content) as file:
             if "text" in kinds.values():  # its first letter beyond ASCII may come at any point
-                self.encoding = _encoding(file.read())
+                self.encoding = encoding_of(file.read())
                 file.seek(0)
             with io.TextIOWrapper(file, self.encoding, "replace") as text:
                 columns, self._lines = reader.read(text)
         return columns
+
+    def _row_reader(self, kinds: Mapping[int, Kind]) -> RowReader:
+        types = {position: self._guess(position, kind) for position, kind in kinds.items()}
+        return RowReader(self.name, self._header, types, "," if self.decimal_marks == {","} else ".")
 
     def _guess(self, position: int, kind: Kind) -> pa.DataType:
         """Plain numbers are parsed as they are read. Whole time stamps may not fit a float."""
@@ -82,7 +84,7 @@ class Delimited(Table):
         return pa.float64() if numeric else pa.large_string()
 
 
-def _encoding(content: bytes) -> str:
+def encoding_of(content: bytes) -> str:
     """The first of `ENCODINGS` that fits. The library's own ranking is for prose, and misjudges tables."""
     fits = from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
     return min((fit.encoding for fit in fits), key=ENCODINGS.index, default="utf_8")

@@ -50,6 +50,10 @@ class RowReader:
         """The columns, and for each block the lines of its rows."""
         for _ in islice(file, self.header.end):
             pass
+        return self.read_on(file)
+
+    def read_on(self, file: TextIO) -> tuple[list[pa.ChunkedArray], list[Sequence[int]]]:
+        """As `read`, from lines that follow those read so far."""
         chunks: list[list[pa.Array]] = [[] for _ in self.wanted]
         lines = []
         while block := file.read(BLOCK) + file.readline():

@@ -34,9 +34,11 @@ def find_silences(times: np.ndarray, duration: float, usual_step: float, error: 
     return silences_by(median_step(inside) or usual_step, inside, duration, error)
 
 
-def silences_by(step: float, inside: np.ndarray, duration: float, error: float) -> Silences:
-    """Between the times `inside` a log, whose median step is known."""
+def silences_by(
+    step: float, inside: np.ndarray, duration: float, error: float, span: float | None = None
+) -> Silences:
+    """Between the times `inside` a log of known median step. `span` is how long it will last in the end."""
     edges = np.concatenate([[0.0], inside, [duration]])
-    longest_wait = shortest_silence(step, duration) * (1 + 1e-9) + LONG * error
+    longest_wait = shortest_silence(step, span or duration) * (1 + 1e-9) + LONG * error
     found = np.flatnonzero(np.diff(edges) > longest_wait)
     return Silences(found - 1, np.stack([edges[found], edges[found + 1]], axis=1), step)

@@ -52,6 +52,14 @@ def open_tables(source: Any, signals: Collection[str], time: str | None, stack: 
     return tables
 
 
+def open_rows(t: Any, values: Mapping[str, Any]) -> Table:
+    """One row or arrays of many, with the time apart."""
+    if not isinstance(values, Mapping):
+        raise StlcError(f"the values are a mapping from the signals' names, not {type(values).__name__}")
+    columns = {**values, "t": t}
+    return _in_memory(columns if np.ndim(t) else {name: [value] for name, value in columns.items()})
+
+
 def _in_memory(source: Any) -> Table:
     if hasattr(source, "collect_schema"):
         return _polars(source.lazy())

@@ -35,15 +35,35 @@ class Clock:
     def seconds(self, samples: slice | np.ndarray = slice(None)) -> np.ndarray:
         """Since the log's start, without the digits that a late start turns into noise."""
         elapsed = self.elapsed(samples)
-        zero = self.stamps[0] if self.zero is None else self.zero
-        if not (zero and 0 < self.error < 1e-12 * max(abs(zero), abs(self.stamps[-1]))):  # or it is float32
+        if not self._has_noise:
             return elapsed
         if self.zero is not None:  # the topics of a log are all rounded alike
             return elapsed.round(digits(self.in_seconds(self.error)))
         # Each time goes by its own stamp, since a live stream has yet to see the later ones.
-        _, exponents = np.frexp(np.maximum(abs(self.stamps[samples]), abs(zero)))
-        scales = _decimal_scales(self.unit)[exponents]
-        return np.rint(elapsed * scales) / scales
+        stamps = self.stamps[samples]
+        if not (isinstance(samples, slice) and len(stamps) > 1 and stamps[0] >= 0):
+            scales = self._decimals(stamps)
+            return np.rint(elapsed * scales) / scales
+        # Rising stamps change their scale only at powers of two.
+        powers = 2.0 ** np.arange(math.frexp(stamps[0] or abs(self.stamps[0]))[1], math.frexp(stamps[-1])[1])
+        starts = np.unique(np.r_[0, stamps.searchsorted(powers)])
+        for part, scale in zip(np.split(elapsed, starts[1:]), self._decimals(stamps[starts])):
+            np.divide(np.rint(np.multiply(part, scale, out=part), out=part), scale, out=part)
+        return elapsed
+
+    def decimal_scale(self) -> float:
+        """`seconds` rounds the last time to a whole number over this. 0 if it does not round."""
+        return float(self._decimals(self.stamps[-1:])[0]) if self._has_noise else 0.0
+
+    @property
+    def _has_noise(self) -> bool:
+        """Whether its stamps are float64 that do not start at zero."""
+        zero = self.stamps[0] if self.zero is None else self.zero
+        return bool(zero) and 0 < self.error < 1e-12 * max(abs(zero), abs(self.stamps[-1]))
+
+    def _decimals(self, stamps: np.ndarray) -> np.ndarray:
+        _, exponents = np.frexp(np.maximum(abs(stamps), abs(self.stamps[0])))
+        return _decimal_scales(self.unit)[exponents]
 
     def elapsed(self, samples: slice | np.ndarray = slice(None)) -> np.ndarray:
         """A stray stamp before the log's start counts as that start."""
