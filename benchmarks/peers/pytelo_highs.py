@@ -14,6 +14,7 @@ from stlc.ir.formula import Always, And, Compare, Eventually, Or, Until, normal_
 # PyTeLo's parser cannot load beside RTAMT's version of ANTLR. Formulas are built here without it.
 for part in ("stlLexer", "stlParser", "stlVisitor"):
     sys.modules[f"pytelo._internal.{part}"] = SimpleNamespace(**{part: object})
+sys.modules["antlr4"] = SimpleNamespace(InputStream=object, CommonTokenStream=object, TerminalNode=object)
 
 from pytelo.stl import Operation, RelOperation, STLFormula, stl2milp  # noqa: E402
 

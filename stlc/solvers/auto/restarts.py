@@ -10,10 +10,11 @@ from stlc.codegen.emit import LANES
 from stlc.planning.run import Run
 from stlc.solvers.auto.ilqr.active_set import Rigour
 from stlc.solvers.auto.pool import Job, Worker
-from stlc.solvers.auto.sampling.search import Attempt
+from stlc.solvers.auto.sampling.search import MOST_BLOCKS, Attempt
 
-OPENINGS = ((0, 10, 4), (0, 4, 2), (1, 10, 4), (0, 6, 4), (2, 6, 4))  # each one's guide, knots and blocks
-OPENING_EFFORT = 3e-3  # for each
+OPENINGS = ((0, 20), (0, 8), (1, 24), (0, 48), (2, 12))  # each one's guide, and its knots for all inputs
+OPENING_EFFORT = 5e-3  # the most for each
+PATIENCE = 8  # generations
 
 
 class Restarts:
@@ -26,10 +27,12 @@ class Restarts:
 
     def openings(self) -> Iterator[Attempt]:
         """Short searches for a first plan."""
-        guides, each = self._worker.guides, self._worker.searcher.rollout_effort() * LANES.width
-        for guide, knots, blocks in OPENINGS:
-            generations = int(min(max(OPENING_EFFORT / (each * blocks), 4), 30))
-            yield Attempt(guides[guide % len(guides)], self.key(), knots, generations, blocks)
+        guides, each = self._worker.guides, self._worker.searcher.rollout_effort() * LANES.width * MOST_BLOCKS
+        inputs = len(self._run.problem.u)
+        for guide, dimensions in OPENINGS:
+            generations = int(min(max(OPENING_EFFORT / each, 4), 100))
+            knots = min(max(dimensions // inputs, 4), 16)
+            yield Attempt(guides[guide % len(guides)], self.key(), knots, generations, patience=PATIENCE)
 
     def quick(self) -> Attempt:
         """A short search, for a caller with little time."""

@@ -37,6 +37,7 @@ class Attempt:
     between: bool = False  # also score straight lines between the samples
     around: np.ndarray | None = None  # a path to search near
     emphasis: np.ndarray | float = 1.0  # on each demand
+    patience: int | None = None  # generations without headway, after which it gives up
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,6 +165,7 @@ class Searcher:
             self._key,
             start,
             attempt.generations,
+            attempt.patience or attempt.generations,
             attempt.cost_weight,
         )
 

@@ -14,6 +14,7 @@ from stlc.runtime.scans import run_steps
 FINER = 10  # points to a step, where rollouts are also scored between samples
 DISCRIMINATION, ELITE = 3.0, 0.12  # h and ε of thesis eq. 5.7
 MEMORY = 0.6  # the share of its spread that a knot keeps from one generation to the next
+HEADWAY = 0.1  # a share of the best score
 _VECTOR = 4 * WIDTH  # bytes
 
 
@@ -66,16 +67,19 @@ def explore(
     key: np.ndarray,
     start: int,
     generations: int,
+    patience: int,
     cost_weight: float,
 ) -> tuple[float, float, int]:
     """Lower shortfall + cost_weight × cost. With no cost_weight, stop at the first rollout with no shortfall.
 
+    It also stops after `patience` generations in which the best has not gained `HEADWAY`.
     `knots` holds the mean, the spread and the best so far, by input and knot. `results` is scratch
     for the lanes' outputs and the samples' scores. Returns the best's shortfall and score, and the
     generations run.
     """
     count, size, blocks = len(knots[0]) // len(base), len(knots[0]), len(samples)
     population, best, best_shortfall = blocks * WIDTH, np.inf, np.inf
+    to_beat, deadline = np.inf, patience
     for generation in range(generations):
         key[0] += 1
         call(lanes.noise[0], lanes.noise[1], lanes.noise[2], 0, (blocks * size + 1) // 2)
@@ -99,6 +103,10 @@ def explore(
                         knots[2, d] = samples[block, d, lane]
             if best_shortfall == 0 and cost_weight == 0:
                 return best_shortfall, best, generation + 1
+        if best < to_beat:
+            to_beat, deadline = best - HEADWAY * abs(best), generation + patience
+        elif generation >= deadline:
+            return best_shortfall, best, generation + 1
 
         least, elite, total = np.inf, np.inf, 0.0
         for i in range(population):
