@@ -77,7 +77,11 @@ def compare(path, seeds):
     own, theirs = with_stlc(mission, seeds), [with_peer(peer, mission, seeds) for peer in PEERS.values()]
     timed = [min(seconds, TIME_LIMIT) for seconds in theirs if not isinstance(seconds, str)]
     lead = min(timed) / min(own, TIME_LIMIT) if timed else None
-    cells = [path.stem, *map(cell, [own, with_new_params(mission, seeds), *theirs]), f"{lead:,.1f}" if lead else ""]
+    cells = [
+        path.stem,
+        *map(cell, [own, with_new_params(mission, seeds), *theirs]),
+        f"{lead:,.1f}" if lead else "",
+    ]
     print(f"| {' | '.join(cells)} |", flush=True)
     return lead
 

@@ -25,6 +25,7 @@ from stlc.planning.instance import Instance
 from stlc.planning.model import Model
 from stlc.planning.run import Clock, Options, Run
 from stlc.solvers import METHODS, with_method
+from stlc.solvers.loops import LOOPS
 
 # What one worker was measured to need at each step: for a variable or a node of a formula, for a clause,
 # and for an entry of a block's Jacobian.
@@ -58,7 +59,7 @@ def solve(instance: Instance, options: Options, clock: Clock | None = None) -> R
     run = Run(instance, options, clock)
     method = resolve_name(METHODS[problem.settings.method])
     has_spare_core = problem.settings.method == "auto" and options.threads > 1
-    loops = resolve_name("stlc.solvers.auto.loops:LOOPS") if has_spare_core else ()
+    loops = LOOPS if has_spare_core else ()
     with np.errstate(all="ignore"), expecting(loops):  # rollouts may diverge, and then they lose
         with run.interruptible():
             if instance.is_random:

@@ -1,13 +1,12 @@
 """A function in a process of its own, which can die or be stopped and take nothing else with it."""
 
-import atexit
 import os
 import pickle
 import signal
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -46,7 +45,7 @@ class Child:
         if self._process.returncode is not None and not self._abandoned():
             self._process = self._start()
         with ThreadPoolExecutor(1) as thread:
-            answer = thread.submit(self._exchange, arguments)
+            answer = thread.submit(self.exchange, arguments)
             try:
                 while not wait([answer], 0.05).done and not self._abandoned():
                     pass
@@ -60,23 +59,17 @@ class Child:
             raise ChildProcessError(self._process.returncode)
         return answer.result()
 
-    def call_and_close(self, *arguments: Any) -> None:
-        """Without waiting, for a call whose result and failure do not matter."""
-
-        def call() -> None:
-            with closing(self), suppress(OSError, EOFError):
-                self._exchange(arguments)
-
-        atexit.register(self._process.kill)
-        Thread(target=call, daemon=True).start()
-
-    def _exchange(self, arguments: tuple[Any, ...]) -> Any:
+    def exchange(self, arguments: tuple[Any, ...]) -> Any:
+        """A call that cannot be abandoned. Raises `OSError` or `EOFError` if the process ends."""
         pickle.dump(arguments, self._process.stdin)
         self._process.stdin.flush()
         return pickle.load(self._process.stdout)
 
-    def close(self) -> None:
+    def kill(self) -> None:
         self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
         with suppress(OSError), self._process:  # closes the pipes, and waits
             pass
 

@@ -7,9 +7,12 @@ from typing import Any
 import click
 
 from stlc._util.files import to_json
+from stlc._util.processes import cores
 from stlc.cli import common
+from stlc.codegen.ahead import start_if_cache_is_empty
 from stlc.report.summary import live_progress, summary
 from stlc.solvers import METHODS
+from stlc.solvers.loops import LOOPS
 
 
 @click.command()
@@ -26,6 +29,8 @@ from stlc.solvers import METHODS
 @common.as_json
 def command(path: Path, out: Path | None, as_json: bool, **options: Any) -> None:
     """Find a plan for a mission, and confirm it."""
+    if options["method"] in (None, "auto") and (options["threads"] or cores()) > 1:
+        start_if_cache_is_empty(LOOPS)
     mission = common.load_and_warn(path, options["params"])
     if out:
         common.prepare_out(out, mission, options["data"], options["guide"])

@@ -6,6 +6,7 @@ releases of numba that the tests have passed on.
 """
 
 import hashlib
+import os
 import pickle
 import re
 import sys
@@ -24,7 +25,7 @@ from numba.core.serialize import dumps
 from numba.core.sigutils import normalize_signature
 
 from stlc._util.cache import keep, recall
-from stlc.codegen.ahead import on_cache_miss
+from stlc.codegen.ahead import was_left_to_child
 
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"(?:from|import) (stlc[\w.]*)")
@@ -34,21 +35,22 @@ def cache_for(function: Callable[..., Any], options: Mapping[str, Any]) -> NullC
     """No key could cover a closure's variables or a file outside stlc, so those loops are not cached."""
     if function.__closure__ or function.__module__ not in _sources():
         return NullCache()
-    name = f"{function.__module__}.{function.__qualname__}:{function.__code__.co_firstlineno}"
-    return _Cache(f"{name} {sorted(options.items())} {_digest(function.__module__)}")
+    details = f"{function.__code__.co_firstlineno} {sorted(options.items())} {_digest(function.__module__)}"
+    return _Cache(f"{function.__module__}:{function.__qualname__}", details)
 
 
 class _Cache(NullCache):
-    def __init__(self, identity: str) -> None:
-        self._identity = identity
+    def __init__(self, name: str, details: str) -> None:
+        self._name, self._identity = name, f"{name} {details}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # numba would first import all that it can compile, which takes longer than most commands.
         rtsys.initialize(context)
-        stored = recall("functions", self._key(signature, context.codegen()))
-        if stored is None:
-            return on_cache_miss()
-        return CompileResult._rebuild(context, *pickle.loads(stored))
+        key = self._key(signature, context.codegen())
+        stored = recall("functions", key)
+        if stored is None and was_left_to_child(self._name):
+            stored = recall("functions", key)
+        return stored and CompileResult._rebuild(context, *pickle.loads(stored))
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if not result.library.has_dynamic_globals:
@@ -90,14 +92,26 @@ def dependencies(module: str) -> set[str]:
 def _imported_by(module: str) -> set[str]:
     """An import from a package counts as one of each module in it."""
     named = {name.decode() for name in _IMPORT.findall(_sources()[module])}
-    return {name for name in _sources() if name in named or name.rpartition(".")[0] in named}
+    return {name for each in named for name in _members().get(each, ())}
+
+
+@cache
+def _members() -> dict[str, list[str]]:
+    """Each module or package itself, and the modules directly in it."""
+    members = {name: [name] for name in _sources()}
+    for name in _sources():
+        members.setdefault(name.rpartition(".")[0], []).append(name)
+    return members
 
 
 @cache
 def _sources() -> dict[str, bytes]:
     """Each module's text, read once as the first loop is imported: files may change while a process lives."""
     sources = {}
-    for path in _PACKAGE.rglob("*.py"):
-        parts = path.relative_to(_PACKAGE).with_suffix("").parts
-        sources[".".join(["stlc", *parts]).removesuffix(".__init__")] = path.read_bytes()
+    for folder, _, names in os.walk(_PACKAGE):  # pathlib would take three times as long
+        package = ".".join(Path(folder).relative_to(_PACKAGE.parent).parts)
+        for name in names:
+            if name.endswith(".py"):
+                with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+                    sources[f"{package}.{name[:-3]}".removesuffix(".__init__")] = file.read()
     return sources

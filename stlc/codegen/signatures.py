@@ -6,11 +6,13 @@ An array's name gives its element and its number of dimensions. Its rows are con
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 import numpy as np
-from numba import boolean, float64, int32, int64, types
+from numba import boolean, float32, float64, int32, int64, types
 
 Floats1 = Annotated[np.ndarray, float64[::1]]
 Floats2 = Annotated[np.ndarray, float64[:, ::1]]
 Floats3 = Annotated[np.ndarray, float64[:, :, ::1]]
+Singles2 = Annotated[np.ndarray, float32[:, ::1]]
+Singles3 = Annotated[np.ndarray, float32[:, :, ::1]]
 Ints1 = Annotated[np.ndarray, int64[::1]]
 Ints2 = Annotated[np.ndarray, int64[:, ::1]]
 Ints3 = Annotated[np.ndarray, int64[:, :, ::1]]

@@ -20,7 +20,7 @@ from stlc.codegen.emit import SERIES, emit
 from stlc.codegen.jit import compiled
 from stlc.codegen.signatures import signature_of
 from stlc.ir.expr import var
-from stlc.solvers.auto.loops import LOOPS
+from stlc.solvers.loops import LOOPS
 
 X = var("state", 0)
 CUBE = emit(SERIES, {X: 0}, {}, [], {1: X * X * X}).text

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from stlc.codegen.jit import SIXTEEN, WIDTH, call, inner, load, loop, splat, store
+from stlc.codegen.signatures import Floats1, Floats2, Singles2, Singles3
 from stlc.runtime.scans import run_steps
 
 FINER = 10  # points to a step, where rollouts are also scored between samples
@@ -60,11 +61,11 @@ def _score(lanes: Lanes, knots: int, count: int, base: np.ndarray, start: int) -
 @loop
 def explore(
     lanes: Lanes,
-    base: np.ndarray,
-    knots: np.ndarray,
-    samples: np.ndarray,
-    results: np.ndarray,
-    key: np.ndarray,
+    base: Floats2,
+    knots: Floats2,
+    samples: Singles3,
+    results: Singles2,
+    key: Floats1,
     start: int,
     generations: int,
     patience: int,

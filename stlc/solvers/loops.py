@@ -1,15 +1,16 @@
 """The loops of `auto`, in the order in which a second core compiles them when the cache lacks any.
 
-The solve itself compiles the integrator and the sampling, which it needs first. Refinement and the
-confirmation follow from the far end, so that the two meet. What only some missions need comes last.
+The solve itself compiles the integrator and the guides, which it needs first. After the sampling, refinement
+and the confirmation follow from the far end, so that the two meet.
+What only some missions need comes last.
 """
 
 LOOPS = (
     "stlc.runtime.scans:run",
+    "stlc.solvers.auto.sampling.update:explore",
     "stlc.runtime.lqr:solve",
     "stlc.solvers.auto.ilqr.newton:assemble",
     "stlc.solvers.auto.ilqr.merit:augment",
-    "stlc.runtime.lqr:factorise",
     "stlc.solvers.auto.ilqr.witness_search:select",
     "stlc.runtime.bisection:search",
     "stlc.runtime.bisection:enclose",
