@@ -1,4 +1,13 @@
-"""`auto`: any mission, with no settings."""
+"""`auto`: any mission, with no settings. It is a multistart of augmented-Lagrangian iLQR: see docs/method.md.
+
+multistart, stopping    which job to run next, and when to stop
+pool, incumbents        the jobs and their threads; the best optima so far
+reroutes, routing/      starts from the discrete planner, which following/ fits to the dynamics
+restarts, sampling/     starts from guided path-integral sampling
+ilqr/, local_search     refinement to a local optimum, and moves from one to the next
+settings/, noise/       inputs with a few settings; room for noise and uncertain params
+proof, options          why no plan exists; the numbers that steer all this
+"""
 
 from functools import partial
 

@@ -151,7 +151,7 @@ class Retimer:
         return self._at(self.found, self._route.with_durations(durations, is_timed=True))
 
     def _cut_legs(self) -> bool:
-        """Cut all legs at once, and halve the cuts of those that are to blame for a failure. True if it gained."""
+        """Cut all legs at once, and halve the cuts of those to blame for a failure. True if it gained."""
         before, route = self.found, self._route
         lasts = {body: index for index, body in enumerate(route.bodies) if self._holds_up[index]}
         counts = np.array([index <= lasts.get(body, -1) for index, body in enumerate(route.bodies)])
