@@ -234,6 +234,10 @@ class _Parts:
             return with_children(
                 formula, [left, self.skeleton(formula.right, demand, isinstance(formula, Release))]
             )
+        if isinstance(formula, Or) and sustained:  # `in_box implies …` has the box as one clause
+            plain = [part for part in formula.parts if isinstance(part, Compare)]
+            if 1 < len(plain) < len(formula.parts):
+                formula = Or((Or(tuple(plain)), *(part for part in formula.parts if part not in plain)))
         if isinstance(formula, Always | Eventually):
             sustained = isinstance(formula, Always)
         return with_children(formula, [self.skeleton(part, demand, sustained) for part in children(formula)])

@@ -124,12 +124,14 @@ def bounds_kernel(template: Template) -> Kernel:
         reach = RADIUS.below(INF, RADIUS * fastest.apply("max", -slowest), INF)
         low, high = low.apply("fmax", centre - reach), high.apply("fmin", centre + reach)
         low = centre.apply("abs").below(INF, low, centre)  # a NaN is no proof
-        bounds.append(_tolerated(face, low, high, centre))
+        # An obstacle that includes its edge gets none, or a plan could slip between two that touch.
+        tolerance = -1e-13 if face.strict and len(template.faces) > 1 else TOLERANCE
+        bounds.append(_tolerated(face, low, high, centre, tolerance))
     outputs = [reduce(Expr.at_least, map(worst_if_nan, ends)) for ends in zip(*bounds)]
     return build(SCALAR, [], outputs, [RADIUS, AHEAD, *(scalar for each in given for scalar in each)])
 
 
-def _tolerated(face: Face, low: Expr, high: Expr, centre: Expr) -> tuple[Expr, ...]:
+def _tolerated(face: Face, low: Expr, high: Expr, centre: Expr, tolerance: float) -> tuple[Expr, ...]:
     if face.equality:
         least, most = low.at_least(-high).at_least(0), high.apply("max", -low)
         return tuple(EQUALITY_TOLERANCE - size for size in (most, least, centre.apply("abs")))
@@ -138,4 +140,4 @@ def _tolerated(face: Face, low: Expr, high: Expr, centre: Expr) -> tuple[Expr, .
         if face.strict:
             return tuple(ZERO.below(end, DECISIVE, -DECISIVE) for end in (low, high, centre))
         return low, high, centre
-    return low + TOLERANCE, high + TOLERANCE, centre + TOLERANCE
+    return low + tolerance, high + tolerance, centre + tolerance

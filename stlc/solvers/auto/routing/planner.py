@@ -9,6 +9,7 @@ import numpy as np
 
 from stlc.planning.instance import Instance
 from stlc.solvers.auto.options import Tuning
+from stlc.solvers.auto.routing.annealing import Routes
 from stlc.solvers.auto.routing.bodies import find_bodies
 from stlc.solvers.auto.routing.chart import Terrain
 from stlc.solvers.auto.routing.objective import Objective, objective_of
@@ -21,7 +22,7 @@ from stlc.solvers.auto.routing.speed import measure_speeds
 from stlc.solvers.auto.routing.stops import settled
 from stlc.solvers.auto.routing.team import Separation, Team, measure_separation
 from stlc.solvers.auto.routing.tour import Tour, Variation
-from stlc.solvers.auto.routing.visits import Agenda
+from stlc.solvers.auto.routing.visits import Agenda, Visit
 
 # A body that follows its track exactly needs next to no room, in a region or beside another body.
 EXACT_ENTRY, LOOSE_ENTRY = 0.995, 0.8
@@ -74,10 +75,9 @@ class Planner:
         """None where no visit can be placed, or no way joins them."""
         instance, atlas, rng = self._instance, self.atlas, np.random.default_rng(request.key)
         visits = open_visits(instance, atlas, self.agenda(rng))
-        if not visits:
+        if all(visit.is_optional for visit in visits):
             return None
-        tour = Tour(atlas, visits, instance.start)
-        routes, _ = tour.solve(self.objective, request.variation, request.effort, rng)
+        tour, routes = self._tour(visits, request, rng)
         movers = [Mover(self.space, body, speed, tour.doors(body)) for body, speed in enumerate(atlas.speeds)]
         stops: list[Stop] = []
         for mover in movers:
@@ -92,6 +92,16 @@ class Planner:
         if request.coordinated and self.separation:
             return self._coordinated(route, times, movers, request, rng)
         return Seed(route, times, route.tracks(times))
+
+    def _tour(self, visits: list[Visit], request: Request, rng: np.random.Generator) -> tuple[Tour, Routes]:
+        """Optional keys are dropped until each one's door is passed. A varied tour does without some."""
+        skipped = [each for each in visits if each.is_optional and rng.random() < 2 * request.variation.noise]
+        while True:
+            tour = Tour(self.atlas, visits, self._instance.start, skipped)
+            routes = tour.solve(self.objective, request.variation, request.effort, rng)
+            if not (spare := tour.spare_keys(routes)):
+                return tour, routes
+            skipped += spare
 
     def _times(self, route: Route, pace: float) -> np.ndarray:
         """As early as can be where the cost asks for that, and otherwise as gently."""

@@ -1,6 +1,8 @@
 """From visits to each body's stops in order: the tables that `annealing` works on, and its answer."""
 
+import itertools
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,7 +34,13 @@ class Variation:
 class Tour:
     """Its places are the bodies' starts, and then one for each option of each visit."""
 
-    def __init__(self, atlas: Atlas, visits: list[Visit], start: int) -> None:
+    def __init__(
+        self, atlas: Atlas, visits: list[Visit], start: int, skipped: Collection[Visit] = ()
+    ) -> None:
+        """The doors of keys that are `skipped` stay shut."""
+        self._keys = [visit for visit in visits if visit.doors][:MOST_DOORS]
+        self._locked = sum(1 << bit for bit, key in enumerate(self._keys) if key in skipped)
+        visits = [visit for visit in visits if visit not in skipped]
         self._atlas, self._visits, self._start = atlas, visits, start
         self._bodies = bodies = len(atlas.speeds)
         self._options = [(option, index) for index, visit in enumerate(visits) for option in visit.options]
@@ -41,7 +49,6 @@ class Tour:
             *map(Place, atlas.space.starts),
             *(atlas.places[each.region] for each, _ in self._options),
         ]
-        self._keys = [visit for visit in visits if visit.doors][:MOST_DOORS]
         self._ways: dict[tuple[int, int], list[Way]] = {}
 
     def doors(self, body: int) -> Doors:
@@ -50,8 +57,8 @@ class Tour:
 
     def solve(
         self, objective: Objective, variation: Variation, effort: float, rng: np.random.Generator
-    ) -> tuple[Routes, float]:
-        """The best routes that an effort finds, and their cost."""
+    ) -> Routes:
+        """The best routes that an effort finds."""
         routing, count = self._routing(objective, variation, rng), len(self._visits)
         drivers = len(set(self._owners[self._bodies :].tolist()))
         length, options = count / drivers + 1, len(self._options) / count
@@ -61,9 +68,9 @@ class Tour:
         has_choices = drivers < count or options > 1
         iterations = int(min(effort / each, ENOUGH * count * length * options)) if has_choices else 0
         solutions = tuple(no_routes(self._bodies, count) for _ in range(3))
-        cost = anneal(routing, solutions, np.arange(count), iterations, stream_of(rng))
+        anneal(routing, solutions, np.arange(count), iterations, stream_of(rng))
         self._atlas.space.effort += 2e-4 + (iterations + count) * each
-        return solutions[0], cost
+        return solutions[0]
 
     def _routing(self, objective: Objective, variation: Variation, rng: np.random.Generator) -> Routing:
         visits, horizon = self._visits, self._atlas.horizon
@@ -100,7 +107,7 @@ class Tour:
             dwells=np.array([option.dwell for option, _ in self._options], float),
             legs=legs * np.exp(noise + noise.T)[..., None],
             needs=needs,
-            keys=np.array([index[key] for key in self._keys], np.int64),
+            keys=np.array([index.get(key, 0) for key in self._keys], np.int64),
             points=points,
             near=np.argsort(np.linalg.norm(centres[:, None] - centres, axis=2), axis=1),
             start=float(self._start),
@@ -137,7 +144,7 @@ class Tour:
                 continue
             for source, point in zip(own if len(own) > 2 else own[:1], points):
                 for target, ways in zip(own[1:], chart.ways(point, list(points[1:]))):
-                    self._ways[source, target] = ways
+                    self._ways[source, target] = ways = [way for way in ways if not way.needs & self._locked]
                     for place, way in enumerate(ways[:most]):
                         legs[source, target, place], needs[source, target, place] = way.steps, way.needs
             atlas.space.effort += len(own) ** 2 * 2e-6
@@ -157,6 +164,17 @@ class Tour:
                 wanted.setdefault(chart, []).extend((start, points) for points in by_visit.values())
         for chart, pairs in wanted.items():
             chart.connect(pairs)
+
+    def spare_keys(self, routes: Routes) -> list[Visit]:
+        """The optional keys whose doors no leg passes."""
+        passed = 0
+        for body, count in enumerate(routes.lengths):
+            places = [body, *(self._bodies + routes.options[body, :count])]
+            for source, target in itertools.pairwise(places):
+                way = routes.ways[self._options[target - self._bodies][1]]
+                passed |= sum(each.needs for each in self._ways.get((source, target), [])[way : way + 1])
+        idle = [key for bit, key in enumerate(self._keys) if not (passed | self._locked) >> bit & 1]
+        return [key for key in idle if key.is_optional]
 
     def stops(self, routes: Routes, body: int, terrain: Terrain) -> list[Stop] | None:
         """A body's stops, at their places. None if no way leads to one of them."""

@@ -5,6 +5,7 @@ This is a relaxation. It keeps what a tour can express, and leaves the rest of e
     eventually[a, b] φ         a visit to φ, a to b after the visit that it stands in
     always[0, d] φ             in a visit: dwell there
     φ until ψ                  a visit to ψ, which is the key to the door φ
+    always (φ or once ψ)       the same, but ψ is needed only if φ is to fail; so too with `release`
     always eventually[0, b] φ  visits to φ, at most b apart
     always (φ implies …)       a response: it follows each visit that lies in φ
     φ or ψ                     alternatives of one visit, or else one of them at random
@@ -25,6 +26,7 @@ from stlc.ir.formula import (
     Eventually,
     Formula,
     Or,
+    Release,
     Until,
     Window,
     conjuncts,
@@ -61,6 +63,7 @@ class Visit:
     parent: Visit | None = None  # it follows this one, by a lag within `lags`
     lags: tuple[float, float] = (0.0, math.inf)
     doors: tuple[int, ...] = ()  # clauses that must hold until it is made
+    is_optional: bool = False  # a key that is needed only to pass its door
     arrivals: set[int] = field(default_factory=set)  # the `time_to`s that it holds up
 
 
@@ -132,6 +135,8 @@ class Agenda:
 
     def _read_later(self, formula: Formula, moment: _Moment, doors: tuple[int, ...]) -> None:
         match formula:
+            case Or() if until := _weak_until(formula):
+                self._read_optional_key(until.right, until.left)
             case Or(parts):  # each part is `eventually` of a stay, over one window
                 assert isinstance(parts[0], Eventually)
                 bodies = tuple(part.body for part in parts if isinstance(part, Eventually))
@@ -141,13 +146,22 @@ class Agenda:
             case Eventually(window, body):
                 self._read(body, moment.later(*self._in_steps(window)), doors)
             case Until(Window(past=False) as window, left, right):
-                kept = [number_of(part) for part in conjuncts(left) if isinstance(part, Compare)]
-                kept = [number for number in kept if self._bodies.owners[number] >= 0]
-                self._read(right, moment.later(*self._in_steps(window)), (*doors, *kept))
+                self._read(right, moment.later(*self._in_steps(window)), (*doors, *self._doors_in(left)))
+            case Release(Window(past=False), left, right):
+                self._read_optional_key(left, right)
             case Always(Window(past=False) as window, body):
                 start, end = self._in_steps(window)
                 for part in conjuncts(body):
                     self._read_sustained(part, moment.later(start, start), end - start)
+
+    def _doors_in(self, formula: Formula) -> tuple[int, ...]:
+        numbers = [number_of(part) for part in conjuncts(formula) if isinstance(part, Compare)]
+        return tuple(number for number in numbers if self._bodies.owners[number] >= 0)
+
+    def _read_optional_key(self, key: Formula, door: Formula) -> None:
+        doors = self._doors_in(door)
+        if doors and self._is_stay(key) and (visit := self._visit(key, _Moment(None, 0, math.inf), doors)):
+            visit.is_optional = True
 
     def _read_sustained(self, formula: Formula, moment: _Moment, length: float) -> None:
         if is_propositional(formula):
@@ -158,7 +172,11 @@ class Agenda:
         elif isinstance(formula, Or):
             calm = [number_of(part) for part in formula.parts if isinstance(part, Compare)]
             reactions = [part for part in formula.parts if not is_propositional(part)]
-            if calm and reactions and (self._bodies.owners[calm] >= 0).all():
+            if not (calm and reactions and (self._bodies.owners[calm] >= 0).all()):
+                return
+            if len(calm) == 1 and isinstance(once := reactions[0], Eventually) and once.window.past:
+                self._read_optional_key(once.body, reference(calm[0]))
+            else:
                 self.responses.append(Response(tuple(calm), reactions[0]))
 
     def _read_recurring(self, formula: Eventually, moment: _Moment, length: float) -> None:
@@ -192,7 +210,7 @@ class Agenda:
         return isinstance(formula, Compare)
 
     def _is_unlike_choice(self, formula: Formula) -> bool:
-        if not isinstance(formula, Or) or self._is_stay(formula) or not formula.parts:
+        if not isinstance(formula, Or) or self._is_stay(formula) or not formula.parts or _weak_until(formula):
             return False
         windows = {
             part.window if isinstance(part, Eventually) and self._is_stay(part.body) else None
@@ -245,7 +263,15 @@ class Agenda:
             is_plain = visit.parent is None and visit not in parents and not visit.doors
             if twin is not visit and is_plain and visit.earliest == 0 and visit.latest == math.inf:
                 twin.arrivals |= visit.arrivals
+                twin.is_optional = False
                 self.visits.remove(visit)
+
+
+def _weak_until(formula: Or) -> Until | None:
+    """The `until` of `(φ until ψ) or always φ`."""
+    untils = [part for part in formula.parts if isinstance(part, Until) and not part.window.past]
+    kept = [part.body for part in formula.parts if isinstance(part, Always)]
+    return untils[0] if len(formula.parts) == 2 and untils and kept == [untils[0].left] else None
 
 
 def _without_margin(clause: Clause) -> tuple[Expr, ...]:
