@@ -69,3 +69,37 @@ def test_the_least_time_does_not_depend_on_the_horizon(horizon):
 def test_the_threads_do_not_change_the_plan():
     mission = stlc.parse(kinds.generate(kinds.keys, 11).text)
     assert (briefly(mission).inputs == briefly(mission, threads=2).inputs).all()
+
+
+HALL = """horizon 60 step 0.5 state p = [1, 1] input u[2] limit norm(u) <= 1 and 0 <= p <= 10 dynamics { p' = u }
+let within(box) = box[0] <= p[0] <= box[1] and box[2] <= p[1] <= box[3]
+let door = within([5.8, 6.4, -1, 2])
+let key = norm(p - [1, 9]) <= 0.2
+task always not within([6, 6.2, 2, 11])
+task eventually norm(p - [9, 1]) <= 0.2
+"""
+
+
+@pytest.mark.parametrize(
+    "rule",
+    ["not door until key", "always (door implies once key)", "(not door until key) or always not door"],
+)
+def test_a_key_is_fetched_however_the_rule_is_spelled(rule):
+    """Up to the key, down to the wall's end, and on: 7.8 + 8.4 + 3."""
+    plan = briefly(stlc.parse(f"{HALL} task {rule} minimize integral(norm(u))"))
+    assert plan.cost == pytest.approx(19.2, abs=0.2)
+
+
+def test_a_key_that_no_door_needs_is_left():
+    rule = "always (within([8, 9, 8, 9]) implies once key)"
+    assert briefly(stlc.parse(f"{HALL} task {rule} minimize integral(norm(u))")).cost == pytest.approx(
+        7.8, abs=0.05
+    )
+
+
+def test_a_robot_waits_for_a_door_and_does_not_slip_through_its_seam():
+    """The door opens at 30, and the goal's edge is 3 from there."""
+    plan = briefly(
+        stlc.parse(f"{HALL} task always[0, 30] not door minimize time_to(norm(p - [9, 1]) <= 0.2)")
+    )
+    assert 33 <= plan.cost <= 33.5

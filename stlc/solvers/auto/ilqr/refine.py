@@ -21,6 +21,7 @@ from stlc.solvers.auto.options import Schedule, Tuning
 FEASIBLE = 1e-13  # the violation that counts as none, in units of a constraint's size
 EQUALITY_WEIGHT = 1e-4  # an equality cannot hold exactly, so its violation counts for less
 NEARLY_FEASIBLE = 1e-4
+OVERTIME = 10  # more rounds for a first plan that is nearly feasible
 GAP_FACTOR = 5  # by which the duality gap shrinks in each round
 PENALTY_FACTOR, SUFFICIENT_PROGRESS = 8, 0.1  # a penalty rises unless its violation has fallen to this share
 MOST_PENALTY, LEAST_DAMPING, FIRST_DAMPING = 1e10, 1e-7, 1e-2  # in units of the cost
@@ -155,7 +156,9 @@ class _Rounds:
         best_cost = earlier_cost = earlier_total = np.inf
         stalls = 0
         violation = float(self._violations().max(initial=0))
-        for turn in range(schedule.rounds):
+        for turn in range(schedule.rounds + OVERTIME):
+            if turn >= schedule.rounds and not (schedule.any_plan and violation < NEARLY_FEASIBLE):
+                break
             if not self.size + violation + self.point.merit < np.inf:
                 break
             earlier_violation = violation

@@ -34,7 +34,8 @@ class Routing(NamedTuple):
     dwells: Floats1  # by option
     legs: Floats3  # [place, place, way]: the steps that each way takes, least first
     needs: Ints3  # likewise: the doors on it
-    keys: Ints1  # by door: the visit that opens it
+    keys: Ints1  # by door: the visit that opens it, or NOTHING
+    openings: np.ndarray  # by door: when it opens by the clock
     points: Floats2  # of the places, in steps
     near: Ints2  # by visit: all visits, nearest first
     start: float
@@ -82,7 +83,11 @@ def _quickest_way(
         steps, needs, ready = routing.legs[here, there, way], routing.needs[here, there, way], time
         for door in range(len(routing.keys) if needs else 0):
             key = routing.keys[door]
-            if needs >> door & 1 and key != visit and routes.bodies[key] != NOTHING:
+            if not needs >> door & 1:
+                continue
+            if key == NOTHING:
+                ready = max(ready, routing.openings[door])
+            elif key != visit and routes.bodies[key] != NOTHING:
                 if routes.bodies[key] != body:
                     ready = max(ready, routes.times[key])
                 elif not routes.passed[key, 0] >= 0:

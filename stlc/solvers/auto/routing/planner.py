@@ -75,7 +75,7 @@ class Planner:
         """None where no visit can be placed, or no way joins them."""
         instance, atlas, rng = self._instance, self.atlas, np.random.default_rng(request.key)
         visits = open_visits(instance, atlas, self.agenda(rng))
-        if all(visit.is_optional for visit in visits):
+        if all(visit.is_optional or not visit.options for visit in visits):
             return None
         tour, routes = self._tour(visits, request, rng)
         movers = [Mover(self.space, body, speed, tour.doors(body)) for body, speed in enumerate(atlas.speeds)]

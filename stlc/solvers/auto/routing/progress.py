@@ -10,15 +10,16 @@ from stlc.solvers.auto.routing.visits import Agenda, Option, Response, Visit
 
 def open_visits(instance: Instance, atlas: Atlas, agenda: Agenda) -> list[Visit]:
     """A visit that has no place is left to refinement."""
-    triggers = list(agenda.visits)
+    clocks = [visit for visit in agenda.visits if not visit.options and visit.earliest > instance.start]
+    known, triggers = len(agenda.visits), [visit for visit in agenda.visits if visit.options]
     _place(instance, atlas, triggers)
     for response in agenda.responses:
         for visit in triggers:
             if visit.options and _sets_off(atlas, visit.options[0], response):
                 agenda.respond(response, visit)
-    _place(instance, atlas, agenda.visits[len(triggers) :])
+    _place(instance, atlas, agenda.visits[known:])
     visits = [visit for visit in agenda.visits if visit.options]
-    return _after_history(instance, atlas, visits) if instance.start else visits
+    return (_after_history(instance, atlas, visits) if instance.start else visits) + clocks
 
 
 def _place(instance: Instance, atlas: Atlas, visits: list[Visit]) -> None:

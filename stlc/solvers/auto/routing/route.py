@@ -20,8 +20,13 @@ class Stop:
     visit: Visit
     option: Option
     corners: np.ndarray  # of the leg that leads to it
-    keys: tuple[Visit, ...] = ()  # other bodies' visits that open the doors on that leg
+    keys: tuple[Visit, ...] = ()  # visits by other bodies, or by the clock, that open the doors on that leg
     shut: int = 0  # the doors that are not open then
+
+    @property
+    def opening(self) -> int:
+        """When the clock has opened the doors on its leg."""
+        return max((math.ceil(key.earliest) for key in self.keys if not key.options), default=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +87,13 @@ class Route:
         run_ups = np.array([self.speeds[body].run_up for body in self.bodies])
         lost = np.minimum(run_ups / 2, np.sqrt(run_ups * self.lengths))
         by_edge = np.array([np.ceil(edges / pace - 1e-6).sum() for edges in self._edges])
-        return np.where(run_ups > 0, np.ceil(self.lengths / pace + lost - 1e-6), by_edge)
+        durations = np.where(run_ups > 0, np.ceil(self.lengths / pace + lost - 1e-6), by_edge)
+        now = self.start
+        for index, stop in enumerate(self.stops):  # a leg includes the wait for its doors to open
+            now = self.start if self.previous[index] == START else now
+            durations[index] += max(stop.opening - now, 0)
+            now += durations[index] + self.dwells[index]
+        return durations
 
     def _precedences(self, deadlines: np.ndarray | float) -> list[tuple[int, int, float]]:
         """Each (a, b, c) says that the time of b is at least c after that of a."""
@@ -91,6 +102,8 @@ class Route:
         for index, (stop, deadline) in enumerate(zip(self.stops, deadlines)):
             found.append((START, index, math.ceil(stop.visit.earliest - 1e-6) - self.start))
             found.append((index, START, self.start - math.floor(min(stop.visit.latest, deadline) + 1e-6)))
+            if stop.opening:  # the door is somewhere on the leg, and refinement finds out where
+                found.append((START, index, stop.opening + 1 - self.start))
             least, most = stop.visit.lags
             for parent in self.indices_of([stop.visit.parent]):
                 found.append((parent, index, math.ceil(least - 1e-6)))
@@ -149,6 +162,7 @@ class Route:
         tracks: dict[int, np.ndarray] = {}
         for stop, edges, leaves, arrives in zip(self.stops, self._edges, self.departures(times), times):
             track = tracks.setdefault(stop.option.body, np.tile(stop.corners[0], (self.horizon + 1, 1)))
+            leaves = min(max(leaves, stop.opening), max(leaves, arrives - math.ceil(edges.sum())))
             moments = leaves + np.r_[0, _shared_out(edges, arrives - leaves).cumsum()]
             samples = np.arange(leaves + 1, self.horizon + 1)
             for axis, coordinates in enumerate(stop.corners.T):

@@ -40,7 +40,7 @@ class Tour:
         """The doors of keys that are `skipped` stay shut."""
         self._keys = [visit for visit in visits if visit.doors][:MOST_DOORS]
         self._locked = sum(1 << bit for bit, key in enumerate(self._keys) if key in skipped)
-        visits = [visit for visit in visits if visit not in skipped]
+        visits = [visit for visit in visits if visit.options and visit not in skipped]
         self._atlas, self._visits, self._start = atlas, visits, start
         self._bodies = bodies = len(atlas.speeds)
         self._options = [(option, index) for index, visit in enumerate(visits) for option in visit.options]
@@ -107,7 +107,8 @@ class Tour:
             dwells=np.array([option.dwell for option, _ in self._options], float),
             legs=legs * np.exp(noise + noise.T)[..., None],
             needs=needs,
-            keys=np.array([index.get(key, 0) for key in self._keys], np.int64),
+            keys=np.array([index.get(key, NOTHING) for key in self._keys], np.int64),
+            openings=np.array([0.0 if key.options else key.earliest for key in self._keys], float),
             points=points,
             near=np.argsort(np.linalg.norm(centres[:, None] - centres, axis=2), axis=1),
             start=float(self._start),

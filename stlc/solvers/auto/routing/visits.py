@@ -8,6 +8,7 @@ This is a relaxation. It keeps what a tour can express, and leaves the rest of e
     always (φ or once ψ)       the same, but ψ is needed only if φ is to fail; so too with `release`
     always eventually[0, b] φ  visits to φ, at most b apart
     always (φ implies …)       a response: it follows each visit that lies in φ
+    always[a, b] φ             a visit, or if φ is most of the space, a door that opens at b
     φ or ψ                     alternatives of one visit, or else one of them at random
 """
 
@@ -31,6 +32,7 @@ from stlc.ir.formula import (
     Window,
     conjuncts,
 )
+from stlc.ir.requirements import Invariant
 from stlc.ir.shapes import is_propositional
 from stlc.planning.model import Model
 from stlc.solvers.auto.routing.bodies import Bodies
@@ -56,6 +58,8 @@ class Option:
 
 @dataclass(eq=False)
 class Visit:
+    """One with doors and no options is made by the clock, at its `earliest`."""
+
     options: list[Option]
     earliest: float = 0.0
     latest: float = math.inf
@@ -98,14 +102,10 @@ class Agenda:
         self._steps, self._dt = model.problem.steps, model.problem.dt
         self.visits: list[Visit] = []
         self.responses: list[Response] = []
-        self.is_random = False  # whether another reading may differ
         self._arrival: int | None = None
         for invariant in model.requirements.invariants:
-            if invariant.kind != "level" and invariant.window.start > 0:
-                for option in self._by_body(dict.fromkeys(invariant.clauses, 0.0)):
-                    if is_goal(option.region):
-                        stay = And(tuple(map(reference, option.clauses)))
-                        self._read(Always(invariant.window, stay), _Moment())
+            if invariant.kind != "level":
+                self._read_window(invariant, is_goal)
         for each in model.requirements.trees:
             self._arrival = each.index if each.kind == "arrival" else None
             if each.kind in ("task", "arrival", "whole plan"):
@@ -113,6 +113,20 @@ class Agenda:
                 self._read(each.tree, moments.get(each.kind, _Moment(None, self._steps, self._steps)))
         self._arrival = None
         self._merge_duplicates()
+
+    def _read_window(self, invariant: Invariant, is_goal: Callable[[Region], bool]) -> None:
+        """A region to be in for a while is a visit. One to keep out of is a door that opens by the clock."""
+        start, end = self._in_steps(invariant.window)
+        if start == 0 and end >= self._steps - 1e-6:
+            return
+        for option in self._by_body(dict.fromkeys(invariant.clauses, 0.0)):
+            if is_goal(option.region):
+                if start > 0:
+                    self._read(
+                        Always(invariant.window, And(tuple(map(reference, option.clauses)))), _Moment()
+                    )
+            elif start == 0 or self._rng.random() < 0.5:  # or else the body may be through before it shuts
+                self.visits.append(Visit([], earliest=end, doors=option.clauses))
 
     def respond(self, response: Response, trigger: Visit) -> None:
         self._read(response.reaction, _Moment(trigger))
@@ -122,7 +136,6 @@ class Agenda:
         parts = conjuncts(formula)
         while choice := next((part for part in parts if self._is_unlike_choice(part)), None):
             assert isinstance(choice, Or)
-            self.is_random = True
             parts.remove(choice)
             parts += conjuncts(choice.parts[self._rng.integers(len(choice.parts))])
         here = [part for part in parts if self._is_stay(part)]
@@ -187,7 +200,6 @@ class Agenda:
         if period == math.inf:
             self._read(formula.body, _Moment(None, end, self._steps))
             return
-        self.is_random = True
         count = max(math.ceil((end - start - near) / max(period, 1) - 1e-9), 1) + (self._rng.random() < 0.5)
         previous = None
         for index in range(min(count, MOST_REPEATS)):
@@ -224,7 +236,6 @@ class Agenda:
         if not alternatives:
             return None
         if any(len(options) > 1 for options in alternatives):
-            self.is_random |= len(alternatives) > 1
             visits = [Visit([option]) for option in alternatives[self._rng.integers(len(alternatives))]]
         else:
             visits = [Visit([options[0] for options in alternatives])]
@@ -257,7 +268,7 @@ class Agenda:
             return frozenset(_without_margin(clauses[number]) for number in option.clauses), option.dwell
 
         kept: dict[object, Visit] = {}
-        for visit in list(self.visits):
+        for visit in [each for each in self.visits if each.options]:
             key = frozenset(map(meaning, visit.options))
             twin = kept.setdefault(key, visit)
             is_plain = visit.parent is None and visit not in parents and not visit.doors
