@@ -26,6 +26,7 @@ from stlc.planning.model import Model
 from stlc.planning.run import Clock, Options, Run
 from stlc.solvers import METHODS, with_method
 from stlc.solvers.loops import LOOPS
+from stlc.solvers.unbounded import check_bounded
 
 # What one worker was measured to need at each step: for a variable or a node of a formula, for a clause,
 # and for an entry of a block's Jacobian.
@@ -67,6 +68,7 @@ def solve(instance: Instance, options: Options, clock: Clock | None = None) -> R
             else:
                 method(run)
         best = run.results.best or run.offer_rest()
+        check_bounded(run)
         if plant and isinstance(plant.error, Exception):
             raise plant.error
         if plant:

@@ -45,6 +45,7 @@ def shortfalls(instance: Instance, plan: Plan) -> Iterator[str]:
         elif found := _check(instance, plan, replace(problem, tasks=(), limits=(limit,))).limits:
             place = "" if limit.whole_plan else _where(found)
             yield f"the limit `{limit.text}` is broken by {abs(found.robustness):.3g}{place}"
+    yield from _curved_equalities(instance)
     if plan.inaccurate:
         names = ", ".join(f"`{label}`" for label in plan.inaccurate)
         yield f"the dynamics of {names} could not be integrated to a ten-thousandth of their range"
@@ -58,6 +59,18 @@ def text_of(instance: Instance, clause: int) -> str:
         dict.fromkeys(part.text for part in comparisons(instance.model.requirements.sources[clause]))
     )
     return " or ".join(texts[:LONGEST_TEXT]) + (" or …" if len(texts) > LONGEST_TEXT else "")
+
+
+def _curved_equalities(instance: Instance) -> Iterator[str]:
+    """Inputs are held through a step, so only the dynamics themselves can keep a state on a curved surface."""
+    table = instance.model.clauses
+    always = [number for each in instance.model.requirements.invariants for number in each.clauses]
+    curved = [n for n in always if table.is_equality[n] and table.varies[n] and not table.is_affine[n]]
+    if curved and instance.between_samples:
+        yield (
+            f"`{text_of(instance, curved[0])}` must hold between samples too, while the inputs are held: "
+            "unless the dynamics keep it, allow a band around it, or write them with `next`"
+        )
 
 
 def _lost(instance: Instance, plan: Plan) -> str:

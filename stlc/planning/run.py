@@ -46,6 +46,7 @@ class Options:
     warm: Warm | None = None
     guide: Any = None  # a trained guidance network
     tuning: Any = None  # the method's own options, in place of its defaults
+    explain: bool = True  # where no plan is found, search for what conflicts
     progress: Callable[[Run], None] | None = None
 
 
@@ -88,6 +89,7 @@ class Run:
         self.results, self.stage = Results(), "preparing"
         self.screen: Callable[[Plan, Law | None], bool] | None = None  # whether a confirmed plan is reliable
         self.soft_limit = math.inf  # seconds after which it is `over` if it has a confirmed plan
+        self.give_up_at = math.inf  # likewise, if it has none
         self._confirmer = Confirmer(instance)
 
     @property
@@ -108,6 +110,8 @@ class Run:
             return True
         if self.soft_limit < math.inf and self.has_plan:
             return self.clock.seconds >= self.soft_limit
+        if self.give_up_at < math.inf and not self.has_plan and self.clock.seconds >= self.give_up_at:
+            return True
         return options.time_limit is not None and self.clock.seconds >= options.time_limit
 
     @property
@@ -135,7 +139,14 @@ class Run:
         options = self.options
         limit = options.time_limit and (options.time_limit + self.clock.seconds) / 2
         own = replace(options, seed=options.seed + seed_offset, time_limit=limit, warm=None, progress=None)
-        return Run(instance, own, self.clock)
+        return Run(instance, replace(own, explain=False), self.clock)
+
+    def briefly(self, instance: Instance) -> Run:
+        """A run for another instance that keeps this one's time limit, but need not use all of it."""
+        other = self.aside(instance)
+        other.soft_limit = other.give_up_at = self.options.time_limit or math.inf
+        other.options = replace(other.options, time_limit=None)
+        return other
 
     def interrupt(self) -> None:
         self.results.interrupted = True

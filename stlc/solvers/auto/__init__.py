@@ -9,6 +9,7 @@ settings/, noise/       inputs with a few settings; room for noise and uncertain
 proof, options          why no plan exists; the numbers that steer all this
 """
 
+import math
 from functools import partial
 
 import numpy as np
@@ -19,6 +20,9 @@ from stlc.planning.run import Run, Warm
 from stlc.solvers.auto.multistart import Multistart
 from stlc.solvers.auto.options import Tuning
 from stlc.solvers.auto.settings.search import search_settings
+
+LEAST_TO_EXPLAIN = 1.0  # seconds of a time limit: a shorter one is all spent on the search
+BEFORE_EXPLAINING = 0.4  # the share of a time limit
 
 
 def solve(run: Run) -> None:
@@ -33,9 +37,8 @@ def solve(run: Run) -> None:
 
 def _plan(run: Run, search: Multistart) -> None:
     instance, earlier = run.instance, run.options.warm
-    if (
-        earlier is None and instance.plant
-    ):  # a Python plant is slow to sample, so the model proposes the route
+    if earlier is None and instance.plant:
+        # A Python plant is slow to sample, so the model proposes the route.
         modelled = solve_aside(
             run, Instance(instance.model, run.problem, instance.forecast, instance.history)
         )
@@ -43,6 +46,8 @@ def _plan(run: Run, search: Multistart) -> None:
     if earlier:
         run.offer(earlier.inputs)
     if search_settings(run, search.pool.lead.tuning, solve):
+        if run.results.proof:
+            _explain(run, search)
         return
     if run.has_plan and (best := run.results.best):
         earlier = Warm(best.states, best.inputs)
@@ -50,10 +55,36 @@ def _plan(run: Run, search: Multistart) -> None:
         search.resume(_path(run, earlier))
     if not search.incumbents.solved:
         search.first_plan()
-        search.improve()
+        _improve_or_explain(run, search)
     elif run.options.warm is None:
         search.improve(new_starts=False)
     search.polish()
+
+
+def _improve_or_explain(run: Run, search: Multistart) -> None:
+    """With a time limit and still no plan, the search makes a pause for the diagnosis, and then goes on."""
+    limit = run.options.time_limit
+    if not run.options.explain or (limit is not None and limit < LEAST_TO_EXPLAIN):
+        search.improve()
+        return
+    before, run.give_up_at = run.give_up_at, math.inf if limit is None else BEFORE_EXPLAINING * limit
+    search.improve()
+    run.give_up_at = before
+    if run.has_plan or run.results.proof:
+        return
+    _explain(run, search)
+    if limit is not None or run.has_plan:
+        search.improve()
+    if run.has_plan:
+        run.results.reasons.clear()
+
+
+def _explain(run: Run, search: Multistart) -> None:
+    from stlc.solvers.auto.conflict import conflicts
+
+    if run.options.explain and not run.over:
+        run.report("looking for a conflict")
+        run.results.reasons += conflicts(run, search.pool.lead.tuning, solve)
 
 
 def solve_aside(run: Run, instance: Instance, seed_offset: int = 0) -> Plan | None:

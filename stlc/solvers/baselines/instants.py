@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stlc.ir.expr import ZERO, Expr, evaluate, kinds, walk
+from stlc.ir.expr import ZERO, Expr, evaluate, kinds, substitute, walk
+from stlc.ir.formula import Window
 from stlc.ir.integrators import is_affine
 from stlc.ir.limits import EQUALITY, ROUNDING, rounding
 from stlc.ir.requirements import AT_FIRST_SAMPLE
 from stlc.ir.shapes import VARYING
 from stlc.planning.instance import Instance
+from stlc.runtime.grid import Grid
 
 NEAR = 1e-7  # of a step: times that lie nearer than this are one
 PROBES = np.linspace(NEAR, 1 - NEAR, 9)  # the shares of a stretch at which a guard is tested
@@ -146,8 +148,18 @@ class Instants:
         holds = np.broadcast_to(_holds(atom, given), times.size)
         return np.asarray(holds.reshape(times.shape).all(axis=1))
 
-    def changes_within_a_step(self, gap: Expr) -> bool:
-        """Whether a decided comparison does."""
+    def has_no_sample(self, window: Window) -> bool:
+        """Whether a window that starts within the horizon lies between two samples."""
+        near, far = Grid.of(self.instance.problem).offsets(window)
+        return near == far <= self.instance.problem.steps
+
+    def switches_within_a_step(self, gap: Expr) -> bool:
+        """Whether a decided comparison does. In one such as |t - 2.5| <= 0, what is inside changes its sign."""
+        gaps = substitute([gap], self.instance.problem.bindings)
+        gaps += [expr.args[0] for expr in walk(gaps) if expr.op == "abs"]
+        return any(self._changes_within_a_step(each) for each in gaps if kinds(each) <= DECIDED)
+
+    def _changes_within_a_step(self, gap: Expr) -> bool:
         pieces = [piece for step in range(self.size - 1) for piece in self.split(Stretch(step))]
         steps = np.array([piece.step for piece in pieces])
         met, unmet = Atom(gap, ZERO, is_limit=False), Atom(-gap, ZERO, is_limit=False, strict=True)

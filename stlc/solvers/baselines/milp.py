@@ -70,7 +70,8 @@ def _explain_failure(nominal: Nominal, search: BranchAndBound) -> None:
         results.notes.append(f"{finding} within a guessed range; bound every input to make that a proof")
     elif not search.proof:
         results.notes.append(
-            f"{finding} at the samples, but a window or a guard lies between them: try another step"
+            f"{finding} at the samples, but a window or a guard lies between them: "
+            f"try another step than {run.problem.dt:g}"
         )
     else:
         results.proof = search.proof

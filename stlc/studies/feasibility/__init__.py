@@ -4,12 +4,13 @@ free_signals   a spec as a mission whose inputs are its signals, and a plan for 
 horizons       the samples to try, for a spec that has no horizon
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
 from stlc import compiler
+from stlc._util.conflicts import minimal_conflict
 from stlc.codegen.clock import compile_clock
 from stlc.errors import StlcError
 from stlc.ir.expr import kinds
@@ -83,7 +84,7 @@ def feasibility(problem: Problem, threads: int) -> Feasibility:
     if found.verdict == "inconclusive":
         return Feasibility("not_found", inconclusive=found.inconclusive, horizon=found.horizon)
 
-    conflict = _quickxplain(consistent, (), problem.tasks) if consistent(()) else ()
+    conflict = minimal_conflict(consistent, problem.tasks) if consistent(()) else ()
     names = tuple(task.name for task in problem.tasks if task in conflict)
     found = search(conflict)
     if found.proof:
@@ -91,17 +92,6 @@ def feasibility(problem: Problem, threads: int) -> Feasibility:
     if not problem.steps and _search_is_partial(replace(problem, tasks=conflict)):
         return Feasibility("not_found", unmet=names, horizon=found.horizon)
     return Feasibility("not_found", names, horizon=found.horizon)
-
-
-def _quickxplain(consistent: Callable[[Tasks], bool], kept: Tasks, tasks: Tasks) -> Tasks:
-    """A minimal part of `tasks` that fails together with `kept`: QuickXplain (Junker, AAAI 2004)."""
-    if len(tasks) == 1:
-        return tasks
-    middle = len(tasks) // 2
-    left, right = tasks[:middle], tasks[middle:]
-    from_right = _quickxplain(consistent, kept + left, right) if consistent(kept + left) else ()
-    from_left = _quickxplain(consistent, kept + from_right, left) if consistent(kept + from_right) else ()
-    return from_left + from_right
 
 
 def _on_own_horizon(spec: Problem, threads: int) -> _Finding:
@@ -136,7 +126,7 @@ def _formulations(spec: Problem) -> Iterator[FreeSignals]:
 def _solve(mission: Problem, threads: int) -> Run:
     with compile_clock() as compiling:
         instance = Instance(compiler.compile_model(mission))
-        run = compiler.solve(instance, Options(threads=threads, first=True, tuning=TUNING), Clock(compiling))
+        run = compiler.solve(instance, Options(threads=threads, first=True, tuning=TUNING, explain=False), Clock(compiling))
     if run.results.interrupted:
         raise KeyboardInterrupt
     return run

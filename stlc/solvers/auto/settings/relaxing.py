@@ -38,9 +38,10 @@ def relax_and_round(run: Run, settings: Settings, tuning: Tuning, solve: Callabl
 
 
 def _relaxed_inputs(run: Run, relaxed: Instance, tuning: Tuning, solve: Callable[[Run], None]) -> np.ndarray:
-    """Rounding will spoil its last digits, so the search is a short one."""
+    """Rounding will spoil its last digits, so the search is short, and takes a third of the time at most."""
     run.report("relaxing")
-    other = run.aside(relaxed)
+    other = run.briefly(relaxed)
+    other.soft_limit = other.give_up_at = (other.give_up_at + 2 * run.clock.seconds) / 3
     brief = replace(tuning, most_effort=1.5, least_effort=0.1, patience=0.2)
     other.options = replace(other.options, tuning=brief)
     solve(other)

@@ -116,6 +116,11 @@ class Epigraph:
     def has_squares(self) -> bool:
         return bool(self._squares)
 
+    @property
+    def squared(self) -> np.ndarray:
+        """The numbers of the variables that a square reads."""
+        return Rows([bases for bases, _, _ in self._squares]).columns
+
     def touching(self, point: np.ndarray, share: float = 0.0) -> list[Affine]:
         """Tangents at a point. There are none if it underrates the cost by no more than a `share`."""
         values = [bases.at(point) for bases, _, _ in self._squares]

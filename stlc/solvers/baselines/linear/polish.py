@@ -13,12 +13,13 @@ import numpy as np
 from stlc.planning.plan import Plan
 from stlc.solvers.baselines.linear.encoding import CLEARANCE, FARTHEST, Encoding
 from stlc.solvers.baselines.linear.highs import Highs
-from stlc.solvers.baselines.linear.program import Affine, Rows
+from stlc.solvers.baselines.linear.program import Affine, Box, Rows
 
 TOLERANCE = 1e-9  # of HiGHS here, in scaled units
 BACK_OFFS = (0.0, *(1e-8 * 4.0 ** np.arange(9)))  # from each edge, in one attempt after another
 PRICE = 1e4  # of giving up a back-off, against an objective whose largest coefficient is one
 ROUGH, FINE = 1e-4, 1e-6  # the shares by which tangents may underrate the cost
+FALLING = 1e-5  # the least fall of the objective along a direction of length one
 MOST_CUTS = 40  # rounds of tangents
 MOST_DESCENTS = 12
 
@@ -45,6 +46,7 @@ class Polisher:
         zeros = np.zeros(len(objective))
         self._solver.load(objective, (zeros, zeros), matrix, (0.0, np.inf), zeros > 0)
         self._solver.add(Rows(encoding.epigraph.tangents))
+        self._offsets = matrix.offsets
         self._corrections = np.zeros(sum(map(len, program.equations)))
         self.unbounded = False  # whether the cost has no lower bound
 
@@ -73,10 +75,20 @@ class Polisher:
             if plan.confirmed or mended is None:
                 break
         assert plan is not None
-        self.unbounded = (
-            encoding.epigraph.whole and np.abs(found[trajectory.free]).max(initial=0) > FARTHEST / 2
-        )
+        is_far = np.abs(found[trajectory.free]).max(initial=0) > FARTHEST / 2
+        self.unbounded = plan.confirmed and encoding.epigraph.whole and is_far and self._has_ray(found)
         return plan, found
+
+    def _has_ray(self, point: np.ndarray) -> bool:
+        """Whether the cost falls along a direction that no bound or row stops, and that moves no square."""
+        program, epigraph = self._encoding.program, self._encoding.epigraph
+        (low, high), rows = self._bounds(point, 0.0, (program.low, program.high))
+        low, high = np.where(low == -np.inf, -1.0, 0.0), np.where(high == np.inf, 1.0, 0.0)
+        low[epigraph.squared] = high[epigraph.squared] = 0
+        row_low, row_high = (np.where(np.isfinite(bound), self._offsets, bound) for bound in rows)
+        self._solver.set_bounds((low, high), (row_low, row_high))
+        answer = self._solver.solve()
+        return answer.status == "optimal" and answer.bound < -FALLING
 
     def _descend(self, point: np.ndarray) -> np.ndarray | None:
         epigraph = self._encoding.epigraph
@@ -109,7 +121,7 @@ class Polisher:
 
     def _solve(self, point: np.ndarray, back_off: float, share: float) -> np.ndarray | None:
         """The best point with this one's integers and indicators."""
-        self._fix(point, back_off)
+        self._solver.set_bounds(*self._bounds(point, back_off, self._encoding.limited()))
         found = None
         for _ in range(MOST_CUTS):
             answer = self._solver.solve()
@@ -121,11 +133,12 @@ class Polisher:
             self._solver.add(Rows(tangents))
         return found
 
-    def _fix(self, point: np.ndarray, back_off: float) -> None:
+    def _bounds(self, point: np.ndarray, back_off: float, bounds: Box) -> tuple[Box, Box]:
+        """Of the variables and of the rows, with a point's integers and indicators fixed."""
         encoding, program, leaves = self._encoding, self._encoding.program, self._encoding.leaves
         fixed = program.integer.copy()
         fixed[encoding.indicators.columns[:, 0]] = True
-        low, high = (np.where(fixed, np.round(point), bound) for bound in encoding.limited())
+        low, high = (np.where(fixed, np.round(point), bound) for bound in bounds)
         back_offs = back_off * ~encoding.constraints.equality[leaves]
         box = np.append(low, np.zeros(len(leaves))), np.append(high, back_offs)
 
@@ -141,7 +154,7 @@ class Polisher:
             ]
         )
         row_high = np.append(self._corrections, np.full(len(row_low) - len(self._corrections), np.inf))
-        self._solver.set_bounds(box, (row_low, row_high))
+        return box, (row_low, row_high)
 
     def _learn_from(self, plan: Plan, point: np.ndarray, factor: float) -> None:
         encoding, trajectory = self._encoding, self._encoding.trajectory

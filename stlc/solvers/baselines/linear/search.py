@@ -12,13 +12,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stlc.ir.expr import kinds, substitute, walk
 from stlc.ir.formula import Temporal, subformulas
 from stlc.planning.confirm import Confirmer
 from stlc.planning.instance import Instance
 from stlc.planning.plan import Plan
-from stlc.runtime.grid import Grid
-from stlc.solvers.baselines.instants import DECIDED, Instants
+from stlc.solvers.baselines.instants import Instants
 from stlc.solvers.baselines.linear.encoding import Encoding, Rigour
 from stlc.solvers.baselines.linear.highs import Answer, Highs
 from stlc.solvers.baselines.linear.polish import Polisher
@@ -176,13 +174,7 @@ def _has_event_between_samples(instance: Instance) -> bool:
     """A window that holds no sample, or a guard that switches within a step. Another step may then do."""
     if not instance.between_samples:
         return False
-    problem, grid = instance.problem, Grid.of(instance.problem)
-    windows = [part.window for part in subformulas(*problem.formulas) if isinstance(part, Temporal)]
-    if any(near == far <= problem.steps for near, far in map(grid.offsets, windows)):
-        return True
-    instants = Instants(instance, parts=1)
-    guards = [clause.faces[0] for clause in instance.model.requirements.clauses if clause.template.is_decided]
-    gaps = substitute([guard.gap for guard in guards], problem.bindings)
-    # An equality of time, such as t == 2.5, is -|t - 2.5| >= 0. What is inside changes its sign.
-    gaps += [expr.args[0] for expr in walk(gaps) if expr.op == "abs"]
-    return any(instants.changes_within_a_step(gap) for gap in gaps if kinds(gap) <= DECIDED)
+    instants, requirements = Instants(instance, parts=1), instance.model.requirements
+    windows = [part.window for part in subformulas(*instance.problem.formulas) if isinstance(part, Temporal)]
+    guards = [clause.faces[0].gap for clause in requirements.clauses if clause.template.is_decided]
+    return any(map(instants.has_no_sample, windows)) or any(map(instants.switches_within_a_step, guards))
