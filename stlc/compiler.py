@@ -67,6 +67,8 @@ def solve(instance: Instance, options: Options, clock: Clock | None = None) -> R
                 _solve_under_noise(run, method)
             else:
                 method(run)
+        if options.warm and not run.has_plan:  # a method may have strayed from a plan that passes
+            run.offer(options.warm.inputs)
         best = run.results.best or run.offer_rest()
         check_bounded(run)
         if plant and isinstance(plant.error, Exception):

@@ -192,7 +192,7 @@ class _Derivation:
                 first_moved[moved] = trial
                 if not np.isfinite(values).all() and trial > trials[0]:
                     break
-            found = first_moved > trials[0]
+            found = (first_moved > trials[0]) & (distance > 0)  # one that rests on its edge shows no size
             chosen = first_moved[found & failing] if (found & failing).any() else first_moved[found]
             self.sizes[self.inputs][push > 0] = 3 * np.median(chosen) if len(chosen) else 1.0
 

@@ -1,4 +1,4 @@
-"""Whether a cost has no lower bound. A search shows it only by running away, with ever larger inputs.
+"""Whether a cost has no lower bound. A search can only hint at it, by running away with ever larger inputs.
 
 A linear mission is left to HiGHS. Any other must have confirmed plans all along a ray, far beyond any
 number that a mission would hold, with a cost that never levels off.
@@ -8,7 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from stlc.ir.enclosure import ANYTHING, Enclosure
+from stlc.ir.expr import ONE, const, walk
 from stlc.ir.problem import labels
+from stlc.planning.instance import Instance
+from stlc.planning.model import Model
 from stlc.planning.plan import Plan
 from stlc.planning.run import Run
 from stlc.solvers.baselines.linear import scope
@@ -16,6 +20,7 @@ from stlc.solvers.baselines.linear import scope
 RUNAWAY = 30.0  # an input's sizes, past which a plan is suspected
 LENGTHS = 1e3 ** np.arange(1, 11)  # of a ray, as multiples of the plan's largest input
 LEVELLING = 0.9  # a fall in the cost that is a smaller share of the one before shows it levelling off
+LARGEST = 10_000  # samples times variables and comparisons, for HiGHS to be asked
 MOST_STEPS = 4  # that are each tried as a ray of their own
 REASON = "the cost has no lower bound: it keeps falling as {} grows; add a limit, or a term to the cost"
 
@@ -23,15 +28,42 @@ REASON = "the cost has no lower bound: it keeps falling as {} grows; add a limit
 def check_bounded(run: Run) -> None:
     """Set `results.unbounded`, with its reason, if the run's plan shows that."""
     instance, results, plan = run.instance, run.results, run.results.best
-    if plan is None or not plan.confirmed or results.interrupted or instance.plant:
+    if not (plan and plan.confirmed and run.problem.cost) or results.interrupted or instance.plant:
         return
     scales, inputs = instance.scales, instance.model.input_columns
-    reach = np.abs(plan.inputs - scales.trim[inputs]).max(axis=0) / scales.sizes[inputs]
-    reach[np.isfinite(scales.high - scales.low)] = 0
-    if reach.max() > RUNAWAY and not results.unbounded:
-        results.unbounded = _falls_along_a_ray(run, plan, reach > RUNAWAY) or _highs_finds_a_ray(run)
+    is_free = ~np.isfinite(scales.high - scales.low) | instance.model.derived(_coupled_inputs)
+    if not is_free.any() or _has_floor(instance):
+        return
+    reach = is_free * np.abs(plan.inputs - scales.trim[inputs]).max(axis=0) / scales.sizes[inputs]
+    has_run_away = reach.max() > RUNAWAY
+    if has_run_away and not results.unbounded:
+        results.unbounded = _falls_along_a_ray(run, plan, reach > RUNAWAY)
+    if not results.unbounded and (has_run_away or not run.over):
+        results.unbounded = _highs_finds_a_ray(run)
     if results.unbounded:
-        results.reasons.append(REASON.format(f"`{labels(run.problem.inputs)[reach.argmax()]}`"))
+        name = f"`{labels(run.problem.inputs)[reach.argmax()]}`" if has_run_away else "an input"
+        results.reasons.append(REASON.format(name))
+
+
+def _coupled_inputs(model: Model) -> np.ndarray:
+    """Those that share a linear comparison with another, so that their own bounds say little."""
+    shared = np.zeros(model.clauses.count, bool)
+    for group in model.clauses.groups:
+        shared[group.numbers] = [slot.kind for slot in group.template.moving].count("input") > 1
+        shared[group.numbers] &= not group.is_cost
+    return model.clauses.columns_of(shared & model.clauses.is_affine)[model.input_columns]
+
+
+def _has_floor(instance: Instance) -> bool:
+    """Whether the cost is plainly bounded below, as a sum of squares and times is."""
+    requirements = instance.model.requirements
+    terms = [requirements.clauses[n].faces[0].gap for n in (*requirements.running, *requirements.terminal)]
+    given = instance.problem.bindings
+    boxes = {leaf: (const(given[leaf]), const(given[leaf])) for leaf in walk(terms) if leaf in given}
+    boxes |= {leaf: (ONE, ONE) for leaf in walk(terms) if leaf.kind in ("arrival", "step")}  # both finite
+    enclosure = Enclosure(boxes, otherwise=ANYTHING)
+    floors = [enclosure.of(term)[0] for term in terms]
+    return all(floor.op == "const" and floor.data > -np.inf for floor in floors)
 
 
 def _falls_along_a_ray(run: Run, plan: Plan, runaway: np.ndarray) -> bool:
@@ -58,7 +90,9 @@ def _rays(inputs: np.ndarray, start: int) -> Iterator[np.ndarray]:
 
 
 def _highs_finds_a_ray(run: Run) -> bool:
-    if run.problem.settings.method == "milp" or not scope.applies(run.instance.model):
+    model = run.instance.model
+    was_asked = run.problem.settings.method == "milp" or scope.input_settings(model)
+    if was_asked or scope.size_of(model) > LARGEST or not scope.applies(model):
         return False
     from stlc.solvers.baselines.linear.search import BranchAndBound, Budget
 

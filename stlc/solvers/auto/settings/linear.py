@@ -51,6 +51,7 @@ def branch_and_bound(run: Run, settings: Settings) -> bool:
     )
     for plan in search.plans():
         run.offer(plan.inputs)
+    run.results.unbounded = search.unbounded
     if instance is run.instance:  # settings that were found by testing prove nothing
         run.results.proof = search.proof
     return bool(run.results.proof or (run.has_plan and (search.is_close or search.unbounded)))
