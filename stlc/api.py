@@ -182,7 +182,7 @@ class Mission:
         from stlc.planning.run import Options
 
         given, problem = dict(params or {}), self.with_params(params)
-        model, options = self._model_for(problem), Options(seed, _cores())
+        model, options = self._model_for(problem), Options(seed, _cores(), explain=False)
         return Controller(model, problem, lambda new: self.with_params(given | dict(new)), deadline, options)
 
     def instance(

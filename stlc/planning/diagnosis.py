@@ -15,6 +15,7 @@ from stlc.planning.instance import Instance
 from stlc.planning.integrator import SHORTEST_SUBSTEP
 from stlc.planning.plan import Plan
 
+NOT_A_NUMBER = "is there a root of a negative, or x / 0?"
 LONGEST_TEXT = 3  # comparisons of one clause that a message quotes
 
 
@@ -46,6 +47,8 @@ def shortfalls(instance: Instance, plan: Plan) -> Iterator[str]:
             place = "" if limit.whole_plan else _where(found)
             yield f"the limit `{limit.text}` is broken by {abs(found.robustness):.3g}{place}"
     yield from _curved_equalities(instance)
+    if instance.between_samples and instance.start < problem.steps and _cannot_move(instance):
+        yield f"other inputs give no finite number even for the first step: {_causes(instance)}"
     if plan.inaccurate:
         names = ", ".join(f"`{label}`" for label in plan.inaccurate)
         yield f"the dynamics of {names} could not be integrated to a ten-thousandth of their range"
@@ -62,7 +65,7 @@ def text_of(instance: Instance, clause: int) -> str:
 
 
 def _curved_equalities(instance: Instance) -> Iterator[str]:
-    """Inputs are held through a step, so only the dynamics themselves can keep a state on a curved surface."""
+    """Inputs are held through a step, so only the dynamics can keep a state on a curved surface."""
     table = instance.model.clauses
     always = [number for each in instance.model.requirements.invariants for number in each.clauses]
     curved = [n for n in always if table.is_equality[n] and table.varies[n] and not table.is_affine[n]]
@@ -76,12 +79,25 @@ def _curved_equalities(instance: Instance) -> Iterator[str]:
 def _lost(instance: Instance, plan: Plan) -> str:
     broken = ~np.isfinite(np.hstack([plan.states, plan.inputs])).all(axis=1)
     what = f"the states at t = {instance.problem.times[broken.argmax()]:g}" if broken.any() else "the cost"
-    causes = "is there a root of a negative, or x / 0?"
-    if broken.any() and not instance.model.system.is_exact:
-        causes += (
-            f" Or does a step need over {round(1 / SHORTEST_SUBSTEP):,} substeps, as where a state blows up?"
-        )
+    causes = _causes(instance) if broken.any() else NOT_A_NUMBER
     return f"the best attempt gives no finite number for {what}: {causes}"
+
+
+def _causes(instance: Instance) -> str:
+    if instance.model.system.is_exact:
+        return NOT_A_NUMBER
+    most = round(1 / SHORTEST_SUBSTEP)
+    return (
+        f"{NOT_A_NUMBER} Or does a step need over {most:,} substeps, as where it is very stiff or blows up?"
+    )
+
+
+def _cannot_move(instance: Instance) -> bool:
+    """A system that is too stiff to integrate may still rest, and that is then the best attempt."""
+    model, scales, path = instance.model, instance.scales, instance.known_path.copy()
+    path[:, model.input_columns] = (scales.trim + scales.sizes / 2)[model.input_columns]
+    instance.integrator().roll(path, instance.start, instance.start + 1, saturate=True)
+    return not np.isfinite(path[instance.mesh.first[instance.start + 1], : model.state_count]).all()
 
 
 def _slip(instance: Instance, plan: Plan, kind: str, index: int) -> str:

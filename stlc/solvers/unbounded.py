@@ -81,7 +81,7 @@ def _falls_along_a_ray(run: Run, plan: Plan, runaway: np.ndarray) -> bool:
 
 
 def _rays(inputs: np.ndarray, start: int) -> Iterator[np.ndarray]:
-    """The inputs' own direction, and that of single steps. Rounding makes inputs that cancel do so exactly."""
+    """The inputs' own direction, and that of single steps. Rounding makes inputs cancel exactly."""
     peaks = np.abs(inputs).max(axis=1) * (np.arange(len(inputs)) >= start)
     by_step = np.round(inputs / np.maximum(peaks, 1e-300)[:, None], 2) * (peaks > 0)[:, None]
     yield by_step * np.round(peaks / peaks.max(), 2)[:, None]

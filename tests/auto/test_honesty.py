@@ -19,6 +19,7 @@ FAILURES = {
     "a wall": (PLAIN + "task always not (0.52 <= x <= 0.57) and eventually x >= 1", "not_found", "`task1`"),
     "NaN": (LINE + "dynamics { x' = sqrt(-1 - x^2) + u } task always x < 5", "not_found", "no finite number"),
     "never arriving": (PLAIN + "minimize time_to(x >= 7)", "not_found", "never arrives"),
+    "too stiff": (LINE + "dynamics { x' = 1e8 * (u - x) } task eventually x >= 0.5", "not_found", "65,536"),
     "a margin": (PLAIN + "task eventually x >= 1.9 margin 0.5", "below_margin", "0.4 short"),
     "a limit": (PLAIN + "limit final(x) >= 3", "not_found", "the limit `final(x) >= 3` is broken by 1"),
 }

@@ -102,9 +102,10 @@ def test_a_guard_between_samples_does_not_hide_a_broken_start():
 
 
 def test_a_margin_does_not_widen_a_guard_on_the_clock():
-    solution = stlc.parse("""horizon 24 step 0.25 state room = 15 input heat limit 0 <= heat <= 1
+    text = """horizon 24 step 0.25 state room = 15 input heat limit 0 <= heat <= 1
     dynamics { room' = 0.3 * (5 - room) + 8 * heat } margin 1.5 minimize integral(heat)
-    task always (8 <= t <= 18 implies room >= 21) task always (t >= 21 implies room <= 17)""").solve(first=True)
+    task always (8 <= t <= 18 implies room >= 21) task always (t >= 21 implies room <= 17)"""
+    solution = stlc.parse(text).solve(first=True)
     room = solution.trajectory["room"]
     assert solution.status == "satisfied" and room[32:73].min() >= 22.5 and room[84:].max() <= 15.5
 

@@ -154,7 +154,7 @@ class Instants:
         return near == far <= self.instance.problem.steps
 
     def switches_within_a_step(self, gap: Expr) -> bool:
-        """Whether a decided comparison does. In one such as |t - 2.5| <= 0, what is inside changes its sign."""
+        """Whether a decided comparison does. In |t - 2.5| <= 0, what is inside changes its sign."""
         gaps = substitute([gap], self.instance.problem.bindings)
         gaps += [expr.args[0] for expr in walk(gaps) if expr.op == "abs"]
         return any(self._changes_within_a_step(each) for each in gaps if kinds(each) <= DECIDED)

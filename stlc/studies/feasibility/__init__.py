@@ -126,7 +126,9 @@ def _formulations(spec: Problem) -> Iterator[FreeSignals]:
 def _solve(mission: Problem, threads: int) -> Run:
     with compile_clock() as compiling:
         instance = Instance(compiler.compile_model(mission))
-        run = compiler.solve(instance, Options(threads=threads, first=True, tuning=TUNING, explain=False), Clock(compiling))
+        run = compiler.solve(
+            instance, Options(threads=threads, first=True, tuning=TUNING, explain=False), Clock(compiling)
+        )
     if run.results.interrupted:
         raise KeyboardInterrupt
     return run
