@@ -24,6 +24,7 @@ from stlc.planning.run import Options
 from stlc.solvers import with_method
 
 MOST_IDLE = 0.125  # of the horizon
+GAIN = 0.9  # of the last attempt's violation: an attempt with more is stuck
 REMEASURED = 8  # the calls after which the room for noise is fitted to the plan again
 
 Rebind = Callable[[Mapping[str, Any]], Problem]  # the mission, with some params replaced
@@ -226,9 +227,7 @@ class Controller:
             found = safe = replanner.recover(path)
         elif not self._timer.is_up():
             found, safe = self._replanned(planned, path)
-        self._latest = found = found if found and found.plan.finite else None
-        if found:
-            self._warm = found.samples
+        self._keep(found, is_forced=bool(failing))
 
         if found and found.is_confirmed:
             self.status, self.reasons = "satisfied", []
@@ -243,6 +242,19 @@ class Controller:
             self.reasons = [f"no plan was confirmed{_cause(found)}"]
         return self._tracking(x)
 
+    def _keep(self, found: Candidate | None, is_forced: bool) -> None:
+        """The next call goes on from an attempt only while the attempts gain."""
+        before = self._latest
+        is_stuck = found and before and not before.is_confirmed and found.lack > GAIN * before.lack
+        if (
+            found
+            and found.plan.finite
+            and (found.is_confirmed or is_forced or self._age is None or not is_stuck)
+        ):
+            self._latest, self._warm = found, found.samples
+        else:
+            self._latest, self._warm = None, self._followed
+
     def _replanned(self, planned: np.ndarray, path: np.ndarray) -> tuple[Candidate | None, Candidate | None]:
         """The best plan or attempt, and the safest if the last confirmed plan may no longer be."""
         replanner, safe = self._replanner, None
@@ -252,6 +264,7 @@ class Controller:
         found = replanner.shifted(planned, path, self._latest)
         if not found.is_confirmed and (self._age is None or self._is_outdated):
             safe = self._safest(found)
+        found = replanner.switched(path, found)
         if not found.is_roomy:
             found = replanner.freed(path, found)
         if not (found.is_confirmed or self._timer.is_up()) and self._sliding.postpone():

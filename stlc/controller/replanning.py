@@ -6,6 +6,7 @@
 3. Search afresh, from random starts.
 """
 
+import math
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from stlc.planning.model import Model
 from stlc.planning.plan import Plan
 from stlc.planning.run import Options, Run
 from stlc.runtime.stepping import Feedback
+from stlc.solvers import auto
 from stlc.solvers.auto.ilqr.active_set import KINDS, Rigour
 from stlc.solvers.auto.ilqr.descent import Anchor
 from stlc.solvers.auto.ilqr.refine import Optimum, Refiner, Start
@@ -33,8 +35,10 @@ from stlc.solvers.auto.multistart import Multistart
 from stlc.solvers.auto.options import Schedule, Tuning
 from stlc.solvers.auto.pool import Worker
 from stlc.solvers.auto.restarts import Restarts
+from stlc.solvers.auto.settings.finding import Settings
+from stlc.solvers.auto.settings.search import search_settings
 
-SHIFTED = Schedule(1e-3, 1e-3, 1e4, rounds=6, iterations=4, any_plan=True)
+SHIFTED = Schedule(1e-3, 1e-3, 1e4, rounds=6, iterations=4, firm=True, any_plan=True)
 FREE = Schedule(0.01, 0.01, 1e3, rounds=10, iterations=5, any_plan=True)
 RECOVERING = Schedule(1e-3, 1e-3, 1e5, rounds=3, iterations=5, any_plan=True)
 RESTARTS = 16  # in one call
@@ -49,6 +53,7 @@ class Candidate:
     plan: Plan
     samples: np.ndarray  # the path's rows there
     optimum: Optimum | None = None
+    has_margins: bool = False  # where there is no optimum to tell
 
     @property
     def is_confirmed(self) -> bool:
@@ -57,7 +62,7 @@ class Candidate:
 
     @property
     def lack(self) -> float:
-        return self.optimum.violation if self.optimum else np.inf
+        return self.optimum.violation if self.optimum else 0.0 if self.has_margins else np.inf
 
     @property
     def is_roomy(self) -> bool:
@@ -78,6 +83,7 @@ class Replanner:
         self._instance, self._timer, self._tuning = instance, timer, Tuning()
         self._rng = np.random.default_rng(seed)
         self._steps, self._can_refine = instance.problem.steps, instance.model.requirements.is_smooth
+        self._has_settings = bool(Settings(instance))
         self._careful = 0  # the calls for which the times between samples are still constrained
         self._shift = 0  # the steps since the last plan
         self._room: np.ndarray | None = None
@@ -137,11 +143,26 @@ class Replanner:
         return found if is_usual else self._improved(found)
 
     def freed(self, path: np.ndarray, best: Candidate) -> Candidate:
-        if not self._timer.is_up():
-            best = _better(best, self._improved(self._freely(path)))
         if not (best.is_confirmed or self._timer.is_up()):
             best = _better(best, self.confirmed(path))
-        return best
+        return best if self._timer.is_up() else _better(best, self._improved(self._freely(path)))
+
+    def switched(self, path: np.ndarray, best: Candidate) -> Candidate:
+        """No gradient leads from one setting of an input to another, so those have a search of their own."""
+        left = self._timer.left()
+        if not self._has_settings or left < self._timer.switching:
+            return best
+        limit = min(left, self._timer.deadline or math.inf) / 2
+        options = Options(int(self._rng.integers(2**52)), time_limit=limit if limit < math.inf else None)
+        run = Run(self._instance, options)
+        run.offer(path[self._mesh.first, self._instance.model.input_columns])
+        search_settings(run, self._tuning, auto.solve)
+        assert run.results.best
+        plan = run.results.best
+        return _better(
+            best,
+            Candidate(plan, self._instance.path_of(plan.trace)[self._mesh.first], has_margins=plan.confirmed),
+        )
 
     def search(self, best: Candidate | None, at_most: int = RESTARTS) -> Candidate | None:
         for path in self._starts(at_most):
@@ -187,6 +208,9 @@ class Replanner:
         for _ in range(2):  # the second is timed
             self._timer.searching = 0.0
             self.search(None, at_most=1)
+            self._timer.switching, began = 0.0, perf_counter()
+            self.switched(path, self.confirmed(path))
+            self._timer.switching = perf_counter() - began
         self._gains[:], self._careful, self._rng = gains, careful, rng
 
     def confirmed(self, path: np.ndarray, optimum: Optimum | None = None) -> Candidate:
@@ -199,11 +223,10 @@ class Replanner:
     def _refined(self, start: Start, schedule: Schedule, mend: bool = True) -> Candidate:
         optimum = self._refiner.restarted().refine(start, schedule) if self._can_refine else None
         found = self.confirmed(optimum.path if optimum else start.path, optimum)
-        if mend and optimum and found.plan.slips and found.lack <= ROOMY and not start.rigour.between:
+        if mend and optimum and found.plan.slips and not start.rigour.between:
             self._careful = self._steps
-            if not self._timer.is_up():
-                again = replace(start, path=optimum.path, choice=optimum.active.choice, near=optimum)
-                return _better(self._refined(replace(again, rigour=self._rigour), SHIFTED), found)
+            if not self._timer.is_up():  # from the start again, which may not have been through a wall yet
+                return _better(self._refined(replace(start, rigour=self._rigour), schedule), found)
         return found
 
     def _freely(self, path: np.ndarray) -> Candidate:
@@ -245,11 +268,16 @@ class Replanner:
                 yield self._instance.path_of(run.results.best.trace)
 
     def _with_later_keys(self, optimum: Optimum, path: np.ndarray) -> Optimum:
-        """Its multipliers, under the keys that their constraints have now."""
-        offset = int(self._mesh.first[self._shift]) * KINDS * self._instance.model.clauses.count
-        active = replace(optimum.active, keys=optimum.active.keys - offset)
+        """Its multipliers, under the keys that their constraints have now. The last sample's also stay there."""
+        a_node, keys = KINDS * self._instance.model.clauses.count, optimum.active.keys
+        last = np.searchsorted(keys, self._mesh.first[-1] * a_node)
+        keys = np.concatenate([keys - self._mesh.first[self._shift] * a_node, keys[last:]])
         return replace(
-            optimum, path=path, active=active, violation=optimum.violation * (optimum.violation > ROOMY)
+            optimum,
+            path=path,
+            active=replace(optimum.active, keys=keys),
+            multipliers=np.concatenate([optimum.multipliers, optimum.multipliers[last:]]),
+            violation=optimum.violation * (optimum.violation > ROOMY),
         )
 
     def _witnesses(self, reference: np.ndarray) -> Choice:

@@ -14,6 +14,7 @@ class Timer:
         self.deadline = deadline
         self.finishing = 0.0  # seconds to confirm a plan, and then to fall back on a policy
         self.searching = 0.0  # to prepare a search, and to make its first try
+        self.switching = 0.0  # to search the settings of inputs that have them
         self._strides: deque[float] = deque(
             [0.0], maxlen=REMEMBERED
         )  # each call's longest time between checks
