@@ -268,7 +268,7 @@ class Replanner:
                 yield self._instance.path_of(run.results.best.trace)
 
     def _with_later_keys(self, optimum: Optimum, path: np.ndarray) -> Optimum:
-        """Its multipliers, under the keys that their constraints have now. The last sample's also stay there."""
+        """Its multipliers, under their constraints' keys now. The last sample's also stay there."""
         a_node, keys = KINDS * self._instance.model.clauses.count, optimum.active.keys
         last = np.searchsorted(keys, self._mesh.first[-1] * a_node)
         keys = np.concatenate([keys - self._mesh.first[self._shift] * a_node, keys[last:]])
