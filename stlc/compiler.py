@@ -30,7 +30,7 @@ from stlc.solvers.unbounded import check_bounded
 
 # What one worker was measured to need at each step: for a variable or a node of a formula, for a clause,
 # and for an entry of a block's Jacobian.
-BYTES_A_VARIABLE, BYTES_A_CLAUSE, BYTES_AN_ENTRY = 1200, 30, 50
+BYTES_A_VARIABLE, BYTES_A_CLAUSE, BYTES_AN_ENTRY = 1900, 130, 10
 MOST_WORKERS = 4
 
 

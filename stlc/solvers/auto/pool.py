@@ -58,7 +58,8 @@ class Worker:
         return self.instance.model.requirements.is_smooth
 
     def search(self, attempt: Attempt) -> Outcome:
-        found = self.searcher.search(attempt)
+        limit = self._run.options.time_limit
+        found = self.searcher.search(attempt, limit and limit - self._run.clock.seconds)
         return Outcome(found.effort, None, found.path, found.shortfall, found.rollouts)
 
     def refine(self, path: np.ndarray, rigour: Rigour, schedule: Schedule, detached: bool = False) -> Outcome:

@@ -85,7 +85,7 @@ class Reroutes:
         """None for a route that is not worth following: one that is long, or was followed before."""
         rng, is_first = self._rng, not self._followed
         if len(self._followed) in (1, 3) or (self._shortest == np.inf and not is_first):
-            self.planner.atlas.sharpen()
+            self.planner.sharpen()
         request = Request(self._key(), effort, Variation(pace=self._pace), coordinated=self._is_direct)
         style = Style(effort=4 * effort)
         if not is_first:

@@ -5,6 +5,7 @@ backtracking line search with Armijo's condition. Levenberg-Marquardt damping sh
 the quadratic model is poor.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,11 +78,18 @@ class Outcome:
 class Descent:
     """One thread's memory for the inner loop. `effort` adds up its work, in seconds on a typical core."""
 
-    def __init__(self, instance: Instance, integrator: Integrator, table: Table, tuning: Tuning) -> None:
+    def __init__(
+        self,
+        instance: Instance,
+        integrator: Integrator,
+        table: Table,
+        tuning: Tuning,
+        stopped: Callable[[], bool],
+    ) -> None:
         model, mesh = instance.model, instance.mesh
         self._model, self._integrator, self._table, self._tuning = model, integrator, table, tuning
         self.newton = Newton(integrator, table, mesh.steps, instance.known_path)
-        self._samples = mesh.samples
+        self._samples, self._stopped = mesh.samples, stopped
         self._is_linear = integrator.dynamics.linear & (instance.plant is None)
         self._inverse_squares = table.sizes**-2.0
         self._totals = [model.columns[total] for total in model.requirements.totals]
@@ -152,7 +160,7 @@ class Descent:
                     point = trial
                     break
                 step_size *= BACKTRACK
-            if expected < tolerance:
+            if expected < tolerance or self._stopped():
                 break
             if step_size == longest < 1:
                 return Outcome(point, expected, left_skin=True)

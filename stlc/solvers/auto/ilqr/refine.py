@@ -85,7 +85,7 @@ class Refiner:
         self.table = model.clauses.table(self._scalars)
         self.selector = Selector(instance, self.table)
         self.lister = Lister(instance, self.table, self.selector.trees, tuning)
-        self.descent = Descent(instance, self.integrator, self.table, tuning)
+        self.descent = Descent(instance, self.integrator, self.table, tuning, stopped)
         self._arrivals = model.places("arrival", len(model.requirements.arrivals))
         self._softness = [model.scalars[SOFT_COST], model.scalars[SOFT_CONSTRAINT]]
         self._least_cost = instance.scales.cost * (0.1 if model.requirements.levels else 1e-4)

@@ -1,7 +1,8 @@
 """The planner's stages in turn: visits, a tour, its stops, their times, and tracks that keep apart."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,7 +18,7 @@ from stlc.solvers.auto.routing.places import Atlas
 from stlc.solvers.auto.routing.progress import open_visits
 from stlc.solvers.auto.routing.roadmap import Mover
 from stlc.solvers.auto.routing.route import Route, Seed, Stop
-from stlc.solvers.auto.routing.space import Region, Space
+from stlc.solvers.auto.routing.space import OutOfTime, Region, Space
 from stlc.solvers.auto.routing.speed import measure_speeds
 from stlc.solvers.auto.routing.stops import settled
 from stlc.solvers.auto.routing.team import Separation, Team, measure_separation
@@ -72,7 +73,23 @@ class Planner:
         return bool(self.space.inside(region, points).mean() < 0.5)
 
     def seed(self, request: Request) -> Seed | None:
-        """None where no visit can be placed, or no way joins them."""
+        """None where no visit can be placed, no way joins them, or the run ends first."""
+        with self._until_over():
+            return self._seed(request)
+        return None
+
+    def sharpen(self) -> None:
+        with self._until_over():
+            self.atlas.sharpen()
+
+    @contextmanager
+    def _until_over(self) -> Iterator[None]:
+        try:
+            yield
+        except OutOfTime:
+            del self.atlas  # a roadmap may be half built
+
+    def _seed(self, request: Request) -> Seed | None:
         instance, atlas, rng = self._instance, self.atlas, np.random.default_rng(request.key)
         visits = open_visits(instance, atlas, self.agenda(rng))
         if all(visit.is_optional or not visit.options for visit in visits):

@@ -87,6 +87,7 @@ class Roadmap:
 
     def tree(self, sources: Attachment, shut: int, tolls: np.ndarray | None = None) -> Tree:
         """No path passes a door that is `shut`. A node's toll scales the moves to it."""
+        self.mover.space.check_time()
         count = len(self.points)
         tree = Tree(np.full(count, np.inf), np.full(count, -1, np.int32), np.zeros(count, np.int64))
         tree.distances[sources.nodes] = sources.steps

@@ -16,7 +16,7 @@ from stlc.runtime.bisection import Search
 from stlc.runtime.clause_values import AHEAD, CLAUSE, Items
 from stlc.solvers.auto.routing.bodies import Bodies
 
-CHUNK = 1 << 15  # segments in one search
+CHUNK = 1 << 13  # segments in one search
 DEPTH = 7  # halvings of a segment
 SAMPLED = 6  # points of a segment at which an enclosure is tested
 PROJECTIONS = 12  # Newton steps onto a region, and one more for each of its clauses
@@ -29,6 +29,10 @@ class Region(NamedTuple):
 
     body: int
     clauses: tuple[int, ...]
+
+
+class OutOfTime(Exception):
+    """The run is over, in the middle of the planner's work."""
 
 
 class Space:
@@ -47,6 +51,10 @@ class Space:
         self.kinds = self._kinds()
         self._hierarchies: dict[int, Hierarchy] = {}
         self.effort = 0.0
+
+    def check_time(self) -> None:
+        if self.is_over():
+            raise OutOfTime
 
     def _kinds(self) -> list[int]:
         """For each body, the first that has the same walls. Those share a roadmap."""
@@ -191,6 +199,7 @@ class Space:
             widths[: len(padding)] = padding
         search = Search(depth, 1 << 60, True, widths, margins=True)
         for first in range(0, len(starts) if nodes else 0, CHUNK):
+            self.check_time()
             chunk = slice(first, first + CHUNK)
             controls = lines(self._points(starts[chunk])[1:], self._points(ends[chunk])[1:])
             roots = np.array([(node, 0, len(controls)) for node in nodes])

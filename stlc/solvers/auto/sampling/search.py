@@ -134,7 +134,8 @@ class Searcher:
         both = self._at_samples.address, self._between.address
         return self._lanes._replace(fine_trace=self._fine_trace.ctypes.data, scoring=both, outputs=outputs)
 
-    def search(self, attempt: Attempt) -> Found:
+    def search(self, attempt: Attempt, seconds: float | None = None) -> Found:
+        """Nothing can stop its loop, so it runs only the generations that fit into `seconds`."""
         instance, guide, origins = self._instance, attempt.guide, self._block.origins
         start, steps, model = instance.start, instance.problem.steps, instance.model
         inputs, samples = len(guide.centre), instance.mesh.first[:-1]
@@ -156,6 +157,10 @@ class Searcher:
         self._key[0] = attempt.key
         self._at_samples.scalars[: len(self.scoring.kinds)] = attempt.emphasis
         lanes = self._with_points_between(attempt) if attempt.between else self._lanes
+        each = attempt.blocks * LANES.width * self.rollout_effort(attempt.between)
+        generations = attempt.generations
+        if seconds is not None:
+            generations = int(min(generations, max(seconds / each, 1)))
         shortfall, _, generations = explore(
             lanes,
             base,
@@ -164,7 +169,7 @@ class Searcher:
             self._results,
             self._key,
             start,
-            attempt.generations,
+            generations,
             attempt.patience or attempt.generations,
             attempt.cost_weight,
         )
@@ -175,8 +180,7 @@ class Searcher:
         )
         for row, best in zip(base, knots[2].reshape(inputs, -1)):
             row[start:] += np.interp(places, numbers, best)
-        rollouts = generations * attempt.blocks * LANES.width
-        effort = 1e-4 + rollouts * self.rollout_effort(attempt.between)
+        rollouts, effort = generations * attempt.blocks * LANES.width, 1e-4 + generations * each
         return Found(self._followed(guide, base), shortfall, rollouts, effort)
 
     def _followed(self, guide: Guide, feedforward: np.ndarray) -> np.ndarray:
