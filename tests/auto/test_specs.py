@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from reference import Trace
+from replay import Rules
 
 import stlc
 
@@ -28,6 +29,8 @@ def test_the_plan_is_near_the_best_known(path, best):
     solution = mission.solve(data=data if data.exists() else None, threads=1)
     assert solution.status == "satisfied"
     problem = mission.problem
+    rules = Rules(problem, solution._forecast.at) if problem.signals else Rules(problem)
+    assert list(rules.between_samples(solution.states.T, solution.inputs.T)) == []
     if problem.cost is None:
         assert solution.robustness >= 0.98 * best
     else:
