@@ -58,7 +58,8 @@ class Past:
 
         for part in comparisons(*mission.formulas):
             if unknown := kinds(part.value) - CARRIED:
-                raise NotApplicable(f"a controller cannot carry the `{min(unknown)}` in `{part.text}` along")
+                what = "what looks back" if "total" in unknown else f"the `{min(unknown)}`"
+                raise NotApplicable(f"a controller cannot carry {what} in `{part.text}` along")
         problem, totals = Rewriter(self._carried).problem(mission), Rewriter(cache(self._since_the_start))
         tasks = [replace(each, formula=self._formula(totals.formula(each.formula))) for each in problem.tasks]
         limits = [

@@ -3,11 +3,13 @@
     minimise    sum of the running terms over the steps  +  the terminal terms at the last sample
     subject to  each requirement's tree of clauses, at the sample that it names
 
-An integral that a limit or a nonlinear cost reads becomes a state, a "total". A robustness that the cost
+An integral that a limit or a nonlinear cost reads becomes a state, a "total", as does a sum over a past
+window: see `registers.py`. A robustness that the cost
 rewards becomes a constant state, a "level", which the formula must reach. A `time_to` becomes a scalar,
 an "arrival", which the solver chooses.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -16,14 +18,30 @@ from stlc.ir.agents import Partition, agents
 from stlc.ir.calculus import derivatives
 from stlc.ir.clauses import Clause, ClauseSet, Demand, Face, number_of
 from stlc.ir.corners import summands
-from stlc.ir.expr import ZERO, Expr, evaluate, kinds, substitute, total, var, variables, walk, without
+from stlc.ir.even_steps import sum_back
+from stlc.ir.expr import (
+    TIME,
+    ZERO,
+    Expr,
+    evaluate,
+    kinds,
+    rewrite,
+    substitute,
+    total,
+    var,
+    variables,
+    walk,
+    without,
+)
 from stlc.ir.formula import (
     Always,
     And,
     Compare,
+    Eventually,
     Exact,
     Formula,
     Not,
+    Or,
     Window,
     children,
     conjuncts,
@@ -33,6 +51,7 @@ from stlc.ir.formula import (
 )
 from stlc.ir.limits import STATIC
 from stlc.ir.problem import Problem
+from stlc.ir.registers import Registers
 from stlc.ir.semantics import MARGIN
 from stlc.ir.system import System, mentioned
 
@@ -69,8 +88,9 @@ class Requirements:
     trees: tuple[Requirement, ...]
     running: tuple[int, ...]  # the clauses whose values are the cost's terms
     terminal: tuple[int, ...]
-    totals: dict[Expr, Expr]  # each one's integrand
-    integrands: tuple[int, ...]  # the same, as clauses
+    totals: dict[Expr, Expr]  # what a step adds to each
+    integrands: tuple[int, ...]  # what each sums, as clauses
+    sums: dict[Expr, Expr]  # for each total that is read before the last sample, its value as a scan
     levels: tuple[Expr, ...]
     arrivals: tuple[Expr, ...]  # the `time_to` that each `var("arrival", i)` stands for
     agents: tuple[tuple[Expr, ...], ...]
@@ -96,8 +116,10 @@ class _Lowering:
         self.clause_set = ClauseSet()
         self.invariants: list[Invariant] = []
         self.trees: list[Requirement] = []
-        special = [expr for expr in walk(mentioned(self.problem)) if expr.op in ("prev", "first", "rho")]
-        self.is_plain = not special  # then a large mission need not be rewritten
+        found = {expr.op for expr in walk(mentioned(self.problem))}
+        self.is_plain = found.isdisjoint({"prev", "first", "rho", "total"})  # then it need not be rewritten
+        self.reads_whole_plan = not found.isdisjoint({"integral", "final", "time_to"})
+        self.registers = Registers(self.problem, lambda value: system.causal([value], AT_FIRST_SAMPLE)[0])
 
     def requirements(self) -> Requirements:
         problem = self.problem
@@ -107,18 +129,24 @@ class _Lowering:
         self.blocks = Partition(team if variable_count > ONE_BLOCK else [[*self.system.x, *problem.u]])
 
         cost, goals = _cost_and_goals(problem)
+        whole = {i: normal_form(limit.formula) for i, limit in enumerate(problem.limits) if limit.whole_plan}
+        if not self.is_plain:
+            (cost,) = self.registers.read([cost])
+            whole = {index: self._with_registers(formula) for index, formula in whole.items()}
         rates = {leaf: rate for leaf, rate in derivatives(cost).items() if leaf.op == "integral"}
         summed = {leaf: rate for leaf, rate in rates.items() if kinds(rate) <= {"param", "step"}}
         running = total(rate * leaf.args[0] for leaf, rate in summed.items())
         (terminal,) = substitute([cost], dict.fromkeys(summed, 0))
-        whole = {i: normal_form(limit.formula) for i, limit in enumerate(problem.limits) if limit.whole_plan}
         read = walk([terminal, *(side for formula in whole.values() for side in _sides(formula))])
 
-        totals, standing = self._totals([expr for expr in read if expr.op == "integral"])
         arrivals = [expr for expr in read if expr.op == "time_to"]
-        standing |= zip(arrivals, variables("arrival", len(arrivals)))
+        standing = dict(zip(arrivals, variables("arrival", len(arrivals))))
         self._add([(Demand(each.data, MARGIN), "arrival", i) for i, each in enumerate(arrivals)])
         standing |= self._levels(goals, cost)
+        registered = walk(self.registers.terms.values())
+        self.blocks.join(registered)
+        totals, sums = self._totals([expr for expr in read if expr.op == "integral"])
+        standing |= sums
         ended = {index: _at_the_end(formula, standing) for index, formula in whole.items()}
         self._add([(Demand(each, is_limit=True), "whole plan", index) for index, each in ended.items()])
         (terminal,) = without("final", substitute([terminal], standing))
@@ -126,11 +154,12 @@ class _Lowering:
         levels = variables("level", len(goals))
         blocks = [list(block) for block in self.blocks.groups]
         for state, integrand in totals.items():
-            owners = [block for block in blocks if not set(block).isdisjoint(walk([integrand]))]
+            reads = registered if state in self.registers.terms else walk([integrand])
+            owners = [block for block in blocks if not set(block).isdisjoint(reads)]
             (owners or blocks)[0].append(state)
         blocks[0] += levels
         terms = [self.clause_set.add_values(self._by_block(each)) for each in (running, terminal)]
-        integrands = self.clause_set.add_values(list(totals.values()))
+        integrands = self.clause_set.add_values(list((totals | self.registers.terms).values()))
         return Requirements(
             clauses=tuple(self.clause_set.clauses),
             sources=tuple(self.clause_set.sources),
@@ -140,6 +169,7 @@ class _Lowering:
             terminal=tuple(terms[1]),
             totals=totals,
             integrands=tuple(integrands),
+            sums=self.registers.sums,
             levels=tuple(levels),
             arrivals=tuple(arrivals),
             agents=tuple(team),
@@ -149,11 +179,52 @@ class _Lowering:
     def _add_tasks_and_limits(self) -> None:
         demands: list[tuple[Demand, Kind, int]] = []
         for index, task in enumerate(self.problem.tasks):
-            demands.append((Demand(task.formula, task_margin(index)), "task", index))
+            margin = task_margin(index)
+            formula = (
+                self._in_time(normal_form(task.formula), margin) if self.reads_whole_plan else task.formula
+            )
+            demands.append((Demand(formula, margin), "task", index))
         for index, limit in enumerate(self.problem.limits):
             if not limit.whole_plan:
                 demands.append((Demand(limit.as_task(), is_limit=True), "limit", index))
         self._add(demands)
+
+    def _in_time(self, formula: Formula, margin: Expr) -> Formula:
+        """A task's values of the whole plan, as a deadline or as a goal for the last sample."""
+        if isinstance(formula, And | Or | Exact):
+            parts = [
+                self._in_time(part, ZERO if isinstance(formula, Exact) else margin)
+                for part in children(formula)
+            ]
+            return formula if parts == list(children(formula)) else with_children(formula, parts)
+        if not isinstance(formula, Compare) or kinds(formula.value).isdisjoint(
+            {"integral", "final", "time_to"}
+        ):
+            return formula
+        small, large = (formula.left, formula.right)[:: 1 if formula.relation[0] == "<" else -1]
+        if small.op == "time_to" and kinds(large) <= STATIC and formula.relation[0] in "<>":
+            early = Compare(TIME + margin, "<" if formula.strict else "<=", large, formula.text)
+            return Eventually(Window(), And((Exact(_reaching(small.data, MARGIN)), early)))
+        outside = walk([formula.value], lambda expr: expr.op in ("integral", "final"))
+        if not all(kinds(each) <= {"param", "step"} or each.args for each in outside):
+            return formula
+
+        def so_far(expr: Expr) -> Expr | None:
+            return sum_back(expr.args[0], 1, math.inf, self.problem.dt) if expr.op == "integral" else None
+
+        left, right = without("final", rewrite([formula.left, formula.right], so_far))
+        end = self.problem.steps * self.problem.dt
+        self.is_plain = False
+        return Eventually(Window(end, end), replace(formula, left=left, right=right))
+
+    def _with_registers(self, formula: Formula) -> Formula:
+        def rule(part: Formula) -> Formula:
+            if not isinstance(part, Compare):
+                return part
+            left, right = self.registers.read([part.left, part.right])
+            return replace(part, left=left, right=right)
+
+        return transform(formula, rule)
 
     def _add(self, demands: Sequence[tuple[Demand, Kind, int]]) -> None:
         plain = [replace(demand, formula=self._in_state_space(demand.formula)) for demand, _, _ in demands]
@@ -185,7 +256,7 @@ class _Lowering:
                 if part.relation[0] == ">":
                     return self._in_state_space(_reaching(part.left.data, part.right))
                 return self._in_state_space(_reaching(Not(part.left.data), -part.right))
-            left, right = self.system.causal([part.left, part.right], AT_FIRST_SAMPLE)
+            left, right = self.system.causal(self.registers.read([part.left, part.right]), AT_FIRST_SAMPLE)
             return replace(part, left=left, right=right)
 
         return formula if self.is_plain else transform(normal_form(formula), rule)
@@ -194,8 +265,9 @@ class _Lowering:
         """An integral has a total in each block that it reads. Gives their integrands, and their sums."""
         for integral in integrals:
             for term in summands(self._causal(integral.args[0]), _is_static):
-                self.blocks.join(walk([term]))
-        totals: dict[Expr, Expr] = {}
+                reads_total = not self.registers.terms.keys().isdisjoint(walk([term]))
+                self.blocks.join(walk([term, *(self.registers.terms.values() if reads_total else ())]))
+        totals = dict(self.registers.increments)
         standing = {}
         for integral in integrals:
             parts = self._by_block(integral.args[0])

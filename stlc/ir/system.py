@@ -108,6 +108,11 @@ class System:
         """With each `prev` read from a memory. `first` is above zero where there is no sample before."""
         return self._read_memories(roots, first, held=True)
 
+    @cached_property
+    def _readings(self) -> dict[tuple[Expr, Expr], Expr]:
+        """By memory and `first`. A long delay is a chain of memories, each read through those before it."""
+        return {}
+
     def _read_memories(self, roots: Iterable[Expr], first: Expr, held: bool) -> list[Expr]:
         def rule(expr: Expr) -> Expr | None:
             if expr is FIRST:
@@ -115,7 +120,9 @@ class System:
             if expr.op != "prev" or expr.args[0] not in self.memories:
                 return None
             memory = self.memories[expr.args[0]]
-            return ZERO.below(first, self.causal(expr.args, first)[0], memory) if held else memory
+            if held and (memory, first) not in self._readings:
+                self._readings[memory, first] = ZERO.below(first, self.causal(expr.args, first)[0], memory)
+            return self._readings[memory, first] if held else memory
 
         roots = _prev_of_variables(roots)
         leaves = walk(roots, lambda expr: expr.op == "prev" and expr.args[0] in self.memories)
@@ -154,7 +161,7 @@ def _prev_of_variables(roots: Iterable[Expr]) -> list[Expr]:
     """`prev(a + b)` becomes `prev(a) + prev(b)`, so that a memory follows one variable between samples."""
 
     def rule(expr: Expr) -> Expr | None:
-        if expr.op != "prev" or not kinds(expr) <= POINTWISE:
+        if expr.op != "prev" or expr.args[0].op == "prev" or not kinds(expr) <= POINTWISE:
             return None
         inside = walk(expr.args, lambda e: e.op == "prev")
         leaves = [e for e in inside if e.kind in VARYING or e.op in ("prev", "first")]

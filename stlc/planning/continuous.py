@@ -31,13 +31,16 @@ class Obligations:
     opaque: tuple[int, ...]  # clauses that can be judged only at the samples
 
     def __bool__(self) -> bool:
-        return bool(self.invariants or self.trees)
+        return bool(self.invariants or self.trees or self.opaque)
 
 
 def obligations(model: Model) -> Obligations:
     table, requirements = model.clauses, model.requirements
     signals = np.array([column.kind == "signal" for column in model.columns])
     changing = table.varies | table.reading(signals) | table.is_opaque
+    # A total has a value only at the samples.
+    is_sampled = table.reading(np.array([column.kind == "total" for column in model.columns]))
+    sampled: list[int] = []
     invariants = []
     for each in requirements.invariants:
         # A window that starts between samples also holds the input of the step that it starts in.
@@ -45,14 +48,21 @@ def obligations(model: Model) -> Obligations:
             abs(each.window.start / model.problem.dt - round(each.window.start / model.problem.dt)) < EDGE
         )
         clauses = tuple(number for number in each.clauses if changing[number] or not whole_steps)
-        if clauses and each.kind in ("task", "limit"):
-            invariants.append(Invariant(clauses, each.window, each.kind, each.index))
+        if each.kind in ("task", "limit"):
+            sampled += [number for number in clauses if is_sampled[number]]
+            if clauses := tuple(number for number in clauses if not is_sampled[number]):
+                invariants.append(Invariant(clauses, each.window, each.kind, each.index))
     trees = [
         each for each in requirements.trees if each.kind in ("task", "limit") and _is_sustained(each.tree)
     ]
+    for tree in list(trees) if is_sampled.any() else ():
+        if is_sampled[numbers := list(map(number_of, comparisons(tree.tree)))].any():
+            trees.remove(tree)
+            sampled += numbers
     leaves = tuple(map(number_of, comparisons(*(each.tree for each in trees))))
     used = [*leaves, *(number for each in invariants for number in each.clauses)]
-    return Obligations(tuple(invariants), tuple(trees), leaves, tuple(n for n in used if table.is_opaque[n]))
+    sampled += [number for number in used if table.is_opaque[number]]
+    return Obligations(tuple(invariants), tuple(trees), leaves, tuple(sampled))
 
 
 def _is_sustained(tree: Formula) -> bool:

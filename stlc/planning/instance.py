@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from stlc.codegen.emit import SCALAR, Layout
+from stlc.ir.even_steps import lags, on_even_steps
 from stlc.ir.forecast import Forecast
 from stlc.ir.problem import Problem
 from stlc.ir.system import System
@@ -35,7 +36,7 @@ class Instance:
         plant: PythonPlant | None = None,
     ) -> None:
         """`problem` has the model's structure. `history` holds k + 1 rows of states and k of inputs."""
-        self.model, self.problem = model, problem or model.problem
+        self.model, self.problem = model, on_even_steps(problem) if problem else model.problem
         self.forecast, self.history, self.plant = forecast, history, plant
         self.start = len(history[1]) if history else 0  # the first sample whose input is free
         self.between_samples = self.problem.integrator != "discrete" and plant is None
@@ -110,7 +111,11 @@ class Instance:
         for total, integrand in zip(model.requirements.totals, model.requirements.integrands):
             items = model.clauses.items(np.full(self.start, integrand), samples[:-1])
             evaluate(table, items, path)
-            path[samples[1:], model.columns[total]] = items.values.cumsum()
+            summed = model.requirements.sums.get(total)
+            near, far = lags(summed, self.problem.dt) if summed else (1, np.inf)
+            so_far, now = np.r_[0, items.values.cumsum()], np.arange(len(samples))
+            newest, oldest = (np.maximum(now - lag, 0).astype(int) for lag in (near - 1, far))
+            path[samples, model.columns[total]] = so_far[newest] - so_far[oldest]
 
     def _hold(self, trace: np.ndarray, path: np.ndarray) -> None:
         """Write a trace's states and inputs into a path, each held until the next sample."""

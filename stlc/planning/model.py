@@ -16,6 +16,7 @@ from stlc.codegen.emit import SCALAR, SERIES, Layout
 from stlc.codegen.native import Kernel, build_on
 from stlc.ir import judging, requirements
 from stlc.ir.corners import SOFT_CONSTRAINT, SOFT_COST
+from stlc.ir.even_steps import on_even_steps
 from stlc.ir.expr import TIME, Expr, var, variables, walk
 from stlc.ir.problem import Problem
 from stlc.ir.requirements import AT_FIRST_SAMPLE, task_margin
@@ -46,7 +47,7 @@ class Model:
 
     def __init__(self, problem: Problem) -> None:
         """Only the problem's structure is used."""
-        self.problem = problem
+        self.problem = problem = on_even_steps(problem)
         self.system = system_of(problem)
         self.requirements = lowered = requirements.lower(self.system)
         self.columns = _numbered([*self.system.leaves, *lowered.totals, *lowered.levels])

@@ -9,8 +9,10 @@ import casadi as ca
 import numpy as np
 
 from stlc.ir.clauses import ClauseSet, Demand
+from stlc.ir.even_steps import lags
 from stlc.ir.expr import Expr, kinds, node, rewrite, substitute, variables
 from stlc.ir.requirements import AT_FIRST_SAMPLE
+from stlc.ir.semantics import FIRST
 from stlc.ir.system import POINTWISE, constants
 from stlc.ir.windows import EVER
 from stlc.solvers.baselines.constraints import Constraints
@@ -152,6 +154,7 @@ class Transcription:
             return ca.MX(0, 1)
         totals = self.instance.model.requirements.totals
         sums = {total: node("integral", (integrand,)) for total, integrand in totals.items()}
+        sums |= self.instance.model.requirements.sums
         pairs = zip(graph.atoms, constraints.atom_margins)
         rows = self._rows(substitute([self.gap(atom, margin) for atom, margin in pairs], sums))
         places = graph.atom * self.size + graph.instant
@@ -191,7 +194,13 @@ class Transcription:
         """An operator that reads other samples."""
         if expr.op == "rho":
             return self._smooth_robustness(expr)
+        if expr is FIRST:
+            return ca.DM(self.knots == 0).T
         row = _widened(args[0], self.size)
+        if expr.op == "total":
+            near, far = lags(expr, self.instance.problem.dt)
+            ago, steps = self.knots - self.knots[:, None], np.diff(self.knots, append=self.knots[-1] + 1)
+            return ca.mtimes(row, ca.sparsify(ca.DM(((near <= ago) & (ago <= far)) * steps[:, None])))
         if expr.op == "prev":
             return ca.horzcat(row[0], row[:-1])
         return row[-1] if expr.op == "final" else ca.mtimes(row[:-1], ca.DM(np.diff(self.knots)))

@@ -91,6 +91,7 @@ class Scores:
         """With its clauses written out. A guard, which has no margin to reach, is plainly true or false."""
         requirements = self._model.requirements
         standing = {state: node("integral", (each,)) for state, each in requirements.totals.items()}
+        standing |= requirements.sums
         standing |= zip(variables("arrival", len(requirements.arrivals)), requirements.arrivals)
 
         def written_out(leaf: Formula) -> Formula:

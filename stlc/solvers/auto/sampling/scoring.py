@@ -33,6 +33,7 @@ class Shortfall(Planned):
         requirements = model.requirements
         integrals = [node("integral", (each,)) for each in requirements.totals.values()]
         self._standing = dict(zip(requirements.totals, substitute(integrals, {AT_FIRST_SAMPLE: FIRST})))
+        self._standing |= requirements.sums
         self._standing |= zip(variables("arrival", len(requirements.arrivals)), requirements.arrivals)
         self._standing[AT_FIRST_SAMPLE] = FIRST
 

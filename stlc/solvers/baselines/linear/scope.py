@@ -15,7 +15,7 @@ from stlc.planning.model import Model
 LARGEST = 300_000  # samples times variables and comparisons, for any baseline
 CORNERS = {"abs", "min", "max", "fmin", "fmax"}
 _UNKNOWN = {"state", "input", "level", "arrival"}
-_OPAQUE = {"prev", "final", "integral", "rho", "time_to", "first"}  # as left over by the lowering
+_OPAQUE = {"prev", "final", "integral", "rho", "time_to", "first", "total"}  # as left over by the lowering
 
 
 def applies(model: Model) -> bool:
@@ -76,7 +76,8 @@ def _has_known_part(expr: Expr, degrees: list[float]) -> bool:
 
 def _total_degrees(model: Model) -> dict[Expr, float]:
     totals, settings = model.requirements.totals, input_settings(model)
-    return {state: 1 if _degree(each, settings, {}) <= 1 else math.inf for state, each in totals.items()}
+    degrees = {state: 1 if _degree(each, settings, {}) <= 1 else math.inf for state, each in totals.items()}
+    return degrees | dict.fromkeys(model.requirements.sums, math.inf)  # a total is known only at the end
 
 
 def _obstacle(model: Model) -> str | None:
