@@ -4,7 +4,7 @@ uv pip install --group peers
 python benchmarks/kernels.py
 
 Each row is a process of its own, and the best of several runs with compilation left out.
-A solve's time is its `seconds.solve`, which takes in the confirmation.
+A solve's time is the whole call's, with the confirmation. One thread is timed by the CPU, and two by the clock.
 """
 
 import json
@@ -29,12 +29,12 @@ LOWER, UPPER = np.array([-4, -4, 0.02, 0.02, 0.02, 0.02, -2]), np.array([0.1, 0.
 FEEDFORWARD = np.random.default_rng(0).normal(0, 0.004, (STEPS, SAMPLES, 6)).cumsum(0)
 
 
-def best(action, repeats):
+def best(action, repeats, clock=time.process_time):
     seconds = []
     for _ in range(repeats + 1):  # the first may compile
-        began = time.perf_counter()
+        began = clock()
         action()
-        seconds.append(time.perf_counter() - began)
+        seconds.append(clock() - began)
     return min(seconds)
 
 
@@ -121,9 +121,9 @@ def stlc_solve():
     import stlc
 
     mission, threads = stlc.load(CONVOY), int(os.environ["CORES"])
-    solutions = [mission.solve(threads=threads) for _ in range(5 if "NUMBA_CPU_NAME" in os.environ else 20)]
-    seconds = min(solution.result["seconds"]["solve"] for solution in solutions)
-    return {"seconds": seconds, "cost": f"{solutions[0].cost:.4f}"}
+    clock = time.process_time if threads == 1 else time.perf_counter
+    seconds = best(lambda: mission.solve(threads=threads), 10, clock)
+    return {"seconds": seconds, "cost": f"{mission.solve(threads=threads).cost:.4f}"}
 
 
 def measure(function, cores=1, **variables):

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from stlc.solution import Solution
     from stlc.solvers.networks.guide import GuideNetwork
     from stlc.studies.compare import Comparison
+    from stlc.studies.falsify import Falsification, Simulate
     from stlc.studies.feasibility import Feasibility
     from stlc.studies.sweep import Sweep
 
@@ -274,6 +275,45 @@ class Mission:
         return Simulator(instance).run(
             solution.policy, runs, seed=seed, threads=threads or _cores(), ranges=ranges
         )
+
+    def falsify(
+        self,
+        simulate: Simulate | None = None,
+        *,
+        budget: int = 300,
+        seed: int = 0,
+        params: Params = None,
+        tasks: str | Sequence[str] = (),
+        time_limit: float | None = None,
+        threads: int | None = None,
+        data: Any = None,
+        progress: Callable[[Any], None] | None = None,
+    ) -> Falsification:
+        """Search the inputs and uncertain params for a run that keeps the limits and violates a task.
+
+        `simulate(inputs, params)` returns a trace of the signals, and is called at most `budget` times.
+        Without it the mission's own dynamics are searched, with the last four options as for `solve`.
+        """
+        from stlc.planning.run import Options
+        from stlc.studies.falsify import falsify_dynamics, falsify_simulator
+
+        if not (isinstance(seed, Integral) and isinstance(budget, Integral) and seed >= 0 and budget > 0):
+            raise StlcError("`budget` must be a whole number above zero, and `seed` one that is not negative")
+        if simulate is not None and not callable(simulate):
+            raise StlcError("`simulate` must be a function of (inputs, params)")
+        names = [tasks] if isinstance(tasks, str) else list(tasks)
+
+        def rebind(uncertain: Mapping[str, Any]) -> Problem:
+            return self._with_tasks({**(params or {}), **uncertain}, names and [*names, *limits])
+
+        limits = ["limits"] * bool(self.problem.limits)
+        problem = rebind({})
+        if simulate:
+            found = falsify_simulator(problem, rebind, simulate, budget, seed)
+        else:
+            options = Options(seed, threads or _cores(), time_limit, progress=progress)
+            found = falsify_dynamics(problem, rebind, _forecast(problem, data), budget, options)
+        return replace(found, input_files=input_files(self.files, data))
 
     def compare(
         self,

@@ -24,6 +24,7 @@ COMMANDS = {
     "compare": "Solve a mission with several methods, side by side.",
     "simulate": "Run a saved solution on the plant, with noise.",
     "export": "Write a saved solution's policy as C.",
+    "falsify": "Search for a run that violates a task.",
     "train": "Learn a guidance network.",
     "sweep": "Solve over seeds and parameter values.",
     "apprentice": "Learn a reward and a policy from demonstrations.",

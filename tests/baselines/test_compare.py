@@ -20,6 +20,7 @@ noise x = 0.1
 task always[2, 2] (x - 1)^2 <= 0.01
 margin 0.009
 minimize integral(u^2)
+solver { success = 0.6 }
 """
 
 
