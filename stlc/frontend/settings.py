@@ -13,6 +13,7 @@ SETTINGS = tuple(field.name for field in fields(Settings))
 CHOICES = {
     "method": ("auto", "pi2", "gpi2", "agpi2", "nlp", "milp", "mpc"),
     "guidance": ("simple", "improved", "linear", "none"),
+    "steering": ("prac", "aug"),
     "metric": ("traditional", "ag", "smooth"),
     "nesterov": ("true", "false"),
 }

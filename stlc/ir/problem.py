@@ -91,6 +91,7 @@ class Settings:
     penalty: tuple[float, float] | None = None
     nesterov: bool | None = None
     guidance: str | None = None
+    steering: str | None = None
     regularization: float | None = None
     adaptation: float | None = None
     metric: str = "traditional"

@@ -11,20 +11,19 @@ from typing import Any
 import numpy as np
 
 from stlc.errors import StlcError
-from stlc.ir.expr import ZERO, Expr, evaluate, total
+from stlc.ir.expr import ZERO, Expr, evaluate, total, variables
 from stlc.ir.saturation import saturated
 from stlc.ir.semantics import expand, final, integral
 from stlc.planning.run import Run
-from stlc.solvers.pi2.funnels import Funnels, GivenFunnels, ramps
-from stlc.solvers.pi2.guidance import DAMPING, coming
+from stlc.solvers.networks.timetables import Booking, ramps, timetable
+from stlc.solvers.pi2.funnels import Funnels
+from stlc.solvers.pi2.guidance import DAMPING, TURNING, coming
 from stlc.solvers.pi2.learner import Exploration, Learner
 from stlc.solvers.pi2.objective import penalty_at, weights
-from stlc.solvers.pi2.predicates import memoryless
+from stlc.solvers.pi2.predicates import LOOK, memoryless
 from stlc.solvers.pi2.rollouts import GuidedRollouts, rollouts_for
-from stlc.solvers.pi2.schedules import ScheduleSearch
 from stlc.solvers.pi2.scores import COST, PARTS, SIZE
-from stlc.solvers.pi2.timetables import Booking, timetable
-from stlc.solvers.pi2.tuning import pilot, scale_inputs, spread
+from stlc.solvers.pi2.tuning import pilot, scale_inputs, spread, typical_rates
 
 AHEAD = (0, 0.1, 0.2)  # of the horizon
 BUFFER = 1 / 300  # of what a predicate can change over the horizon: how far above its funnel a solution aims
@@ -48,9 +47,10 @@ class Teacher:
         self.middles = learner.feedforward.copy()
         scores, states = pilot(learner)
         self.cost_unit = spread(scores[COST])
-        given = GivenFunnels(learner.run.instance, predicates, learner.margins)
-        ScheduleSearch(learner, given, states).apply({"look": 0.5})  # which measures the predicates' rates
-        self.rates, self.margins = learner.rates[:, None], learner.margins
+        look, turning = (problem.dt * self.horizon / 2) ** 0.5, max(10 * problem.dt, self.horizon / 100)
+        rates = typical_rates(learner, predicates, states, look)
+        learner.set({LOOK: look, TURNING: turning, **dict(zip(variables("rate", len(rates)), rates))})
+        self.rates, self.margins = rates[:, None], learner.margins
 
     @staticmethod
     def scores(rollouts: GuidedRollouts) -> list[Expr]:

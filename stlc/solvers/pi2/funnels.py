@@ -1,6 +1,6 @@
 """Funnels (Varnai, 2019, sections 4.1 and 6.2): the bounds γ(t) < Γ(t) between which a predicate is kept.
 
-Guidance grows with the depth ξ = (Γ - height) / (Γ - γ). A mission gives the bounds, or they are ramps.
+Guidance grows with the depth ξ = (Γ - height) / (Γ - γ). A mission gives the bounds, or they follow a route.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,6 @@ from stlc.ir.system import constants
 from stlc.planning.instance import Instance
 from stlc.solvers.pi2.guidance import KNEE
 from stlc.solvers.pi2.predicates import Predicate
-from stlc.solvers.pi2.timetables import Booking
 
 
 @dataclass(frozen=True)
@@ -61,23 +60,10 @@ class GivenFunnels:
                 raise problem.error("bad-value", what, funnel.span, advice)
         self.complete = not (np.isnan(self.lower).any() or np.isnan(self.upper).any())
 
-    def filled(self, tops: np.ndarray, depths: np.ndarray, widths: np.ndarray) -> Funnels:
-        """What the mission leaves out lies `depths` under `tops`, and is `widths` wide."""
+    def filled(self, tops: np.ndarray, depths: np.ndarray, widths: np.ndarray, give: np.ndarray) -> Funnels:
+        """What the mission leaves out lies `depths` under `tops`, is `widths` wide, and may sink by `give`."""
         derived = np.isnan(self.lower)
         lower = np.where(derived, np.fmin(tops - depths, self.upper - widths), self.lower)
         upper = np.where(np.isnan(self.upper), lower + widths, self.upper)
-        return Funnels.between(lower, upper, np.where(derived, tops, self._margins))
-
-
-def ramps(
-    bookings: Sequence[Booking],
-    slopes: Sequence[float],
-    deepest: np.ndarray,
-    times: np.ndarray,
-) -> np.ndarray:
-    """How far under its margin each predicate may be: more, the further from a time when it must hold."""
-    depths = deepest.repeat(len(times), axis=1)
-    for (index, first, last), slope in zip(bookings, slopes):
-        away = np.maximum(np.maximum(first - times, times - last), 0)
-        depths[index] = np.minimum(depths[index], slope * away)
-    return depths
+        funnels = Funnels.between(lower, upper, np.where(derived, tops, self._margins))
+        return replace(funnels, floor=lower - give * derived)

@@ -9,7 +9,8 @@ Predicate i has a depth ξᵢ in its funnel, a gain κᵢ = S(ξᵢ), a directio
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from stlc.solvers.pi2.predicates import ControlAffine, Predicate, memoryless
 KNEE = 0.8  # ξs: where the gain turns from linear to exponential
 GROWTH = 14.5915  # of that exponential, such that the gain is 2 at the funnel's lower edge
 DEFERENCE = 5.0  # ν of eq. 4.46
+LEAST_AUTHORITY, AUTHORITY_WIDTH = 0.1, 0.8  # v_min and α of the augmented task, eq. 4.10
 DAMPING = var("damping")  # the regularization Δ
 TURNING = var("turning")  # the time that a steering input is given to act, in scaled units
 _TINY = 1e-12
@@ -59,46 +61,81 @@ def gain(depth: Expr) -> Expr:
     return depth.at_most(KNEE) + (rise - 1) * (1 / GROWTH) + rise * (depth - 1).at_least(0)
 
 
-def funnelled(
-    dynamics: ControlAffine, predicates: Sequence[Predicate], improved: bool, scaled: bool
-) -> list[Expr]:
-    """The simple or the improved combination, plus the feedforward.
+class Pushed(NamedTuple):
+    """A predicate in its funnel."""
 
-    If `scaled`, inputs count in units of their "size" and each predicate's rate in units of its "rate".
-    """
-    problem, count = dynamics.problem, len(predicates)
-    u = problem.u
-    sizes = variables("size", len(u)) if scaled else [ONE] * len(u)
-    rates = variables("rate", count) if scaled else [ONE] * count
-    bounds = zip(predicates, variables("upper", count), variables("steepness", count))
-    depths = [ZERO.at_least((upper - each.height) * steepness) for each, upper, steepness in bounds]
-    inputs = variables("feedforward", len(u))
+    predicate: Predicate
+    upper: Expr  # Γ
+    steepness: Expr  # 1 / (Γ - γ)
+    rate: Expr  # the unit of the predicate's rate
 
-    def push(directions: list[list[Expr]], weights: list[Expr]) -> None:
-        directions = [
-            [v * (size / rate) for v, size in zip(row, sizes)] for row, rate in zip(directions, rates)
-        ]
-        combine = _improved if improved else _simple
-        for j, action in enumerate(combine(directions, weights, [gain(depth) for depth in depths], len(u))):
-            inputs[j] += _finite(action) * sizes[j]
+    @property
+    def depth(self) -> Expr:
+        return ZERO.at_least((self.upper - self.predicate.height) * self.steepness)
 
-    push([predicate.input_gains for predicate in predicates], depths)
 
-    # An input that no predicate's rate shows may steer those that do, as a unicycle's turn does (eq. 4.43).
-    direct = [any(predicate.input_gains[j] is not ZERO for predicate in predicates) for j in range(len(u))]
-    if all(direct):
-        return inputs
-    known = {leaf: value if acts else ZERO for leaf, value, acts in zip(u, inputs, direct)}
-    held = dict(zip(u, substitute(memoryless(saturated(problem)), known)))
-    columns = [[ZERO] * len(c) if acts else substitute(c, held) for c, acts in zip(dynamics.columns, direct)]
-    directions, weights = [], []
-    for predicate, depth, rate in zip(predicates, depths, rates):
-        progress = dot(predicate.input_gains, u)
+@dataclass(frozen=True)
+class FunnelLaw:
+    """The simple or the improved combination. If `scaled`, inputs count in units of their "size"."""
+
+    dynamics: ControlAffine
+    improved: bool
+    scaled: bool
+    augmented: bool = False  # steer by eq. 4.17, and not by eq. 4.43
+
+    def added_to(self, inputs: list[Expr], pushed: Sequence[Pushed]) -> list[Expr]:
+        depths, directions = [each.depth for each in pushed], [each.predicate.input_gains for each in pushed]
+        inputs = self._combined(inputs, pushed, directions, depths, depths)
+        # An input that no predicate's rate shows may steer those that do, as a unicycle's turn does.
+        direct = [any(row[j] is not ZERO for row in directions) for j in range(len(inputs))]
+        if all(direct):
+            return inputs
+        problem = self.dynamics.problem
+        known = {leaf: value if acts else ZERO for leaf, value, acts in zip(problem.u, inputs, direct)}
+        held = dict(zip(problem.u, substitute(memoryless(saturated(problem)), known)))
+        columns = [[] if acts else substitute(c, held) for c, acts in zip(self.dynamics.columns, direct)]
+        steer = self._augmented if self.augmented else self._practical
+        by_state, weights, depths = zip(*(steer(each, held) for each in pushed))
+        turning = TURNING if self.scaled else ONE
+        directions = [[dot(row, column) * turning for column in columns] for row in by_state]
+        return self._combined(inputs, pushed, directions, weights, depths)
+
+    def _practical(self, pushed: Pushed, held: dict[Expr, Expr]) -> tuple[list[Expr], Expr, Expr]:
+        """Equations 4.43 and 4.46: turn so that the other inputs, as they are, gain more.
+
+        Gives the gradient of what is steered, its weight, and its depth.
+        """
+        problem = self.dynamics.problem
+        progress = dot(pushed.predicate.input_gains, problem.u)
         progress, *by_state = substitute([progress, *gradient(progress, problem.x)], held)
-        directions.append([dot(by_state, column) * (TURNING if scaled else ONE) for column in columns])
-        weights.append(depth * (progress * (-DEFERENCE / rate)).at_most(20).apply("exp"))  # eq. 4.46
-    push(directions, weights)
-    return inputs
+        deference = (progress * (-DEFERENCE / pushed.rate)).at_most(20).apply("exp")
+        return by_state, pushed.depth * deference, pushed.depth
+
+    def _augmented(self, pushed: Pushed, held: dict[Expr, Expr]) -> tuple[list[Expr], Expr, Expr]:
+        """Equations 4.10, 4.15 and 4.17: turn so that |v(x)| stays in a funnel of its own, above zero."""
+        gains = [gain * size for gain, size in zip(pushed.predicate.input_gains, self._sizes)]
+        authority = (dot(gains, gains) + _TINY).apply("sqrt")
+        depth = ZERO.at_least((LEAST_AUTHORITY + AUTHORITY_WIDTH - authority / pushed.rate) / AUTHORITY_WIDTH)
+        # Outside the predicate's own region of interest there is nothing to keep authority for.
+        return gradient(authority, self.dynamics.problem.x), pushed.depth, depth * pushed.depth.at_most(1)
+
+    @property
+    def _sizes(self) -> list[Expr]:
+        count = len(self.dynamics.problem.u)
+        return variables("size", count) if self.scaled else [ONE] * count
+
+    def _combined(
+        self,
+        inputs: list[Expr],
+        pushed: Sequence[Pushed],
+        directions: list[list[Expr]],
+        weights: Sequence[Expr],
+        depths: Sequence[Expr],
+    ) -> list[Expr]:
+        sizes, combine = self._sizes, _improved if self.improved else _simple
+        directions = [[v * (size / each.rate) for v, size in zip(row, sizes)] for row, each in zip(directions, pushed)]
+        actions = combine(directions, list(weights), [gain(depth) for depth in depths], len(inputs))
+        return [before + _finite(action) * size for before, action, size in zip(inputs, actions, sizes)]
 
 
 def linear(dynamics: ControlAffine) -> list[Expr]:

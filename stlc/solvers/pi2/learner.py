@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from stlc.ir.expr import TIME, Expr, variables
 from stlc.planning.plan import Law
 from stlc.planning.run import Run
 from stlc.runtime.program import Binding
-from stlc.runtime.rollout import Block
+from stlc.runtime.rollout import Block, Rollout
 from stlc.solvers.pi2 import guidance
 from stlc.solvers.pi2.funnels import Funnels
 from stlc.solvers.pi2.population import Population
@@ -29,6 +30,16 @@ class Exploration:
     min_covariance: float
 
 
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """A learner's policy at one moment."""
+
+    rows: np.ndarray  # of its table
+    scalars: dict[Expr, float]
+    funnels: Funnels
+    lead: float
+
+
 class Learner:
     """Holds the policy: `feedforward`, `funnels` and `scalars`. A `with` block ends its threads."""
 
@@ -39,8 +50,8 @@ class Learner:
         instance, problem = run.instance, run.problem
         inputs, length = len(problem.u), problem.steps + 1
         self._table = empty(SERIES, len(rollouts.shared), length)
-        ends = np.cumsum([inputs, len(rollouts.bounds), len(rollouts.obstacles), inputs])
-        self.feedforward, self._bounds, self._obstacles, self._lead, _ = np.split(
+        ends = np.cumsum([inputs, len(rollouts.bounds), len(rollouts.obstacles), len(rollouts.centres), inputs])
+        self.feedforward, self._bounds, self._obstacles, self._centres, self._lead, _ = np.split(
             self._table[:, :length], ends
         )
         self._factor = self._table[ends[-1] :]
@@ -55,11 +66,12 @@ class Learner:
         lanes = exploration.samples + (LANES.width if any(problem.noise) else 1)
         blocks = math.ceil(lanes / LANES.width)
         threads = 1 if instance.plant else min(run.options.threads, blocks)
-        self._workspaces = [self._workspace(with_mean=index == threads) for index in range(threads + 1)]
+        self._workspaces = [self._workspace(rollouts.rollout, with_mean=index == threads) for index in range(threads + 1)]
         self.block, self._mean = self._workspaces[0][0], self._workspaces[-1][0]
         floor = exploration.min_covariance
         self.population = Population(self._workspaces, blocks, self._factor, floor, instance.start)
         self._keys = np.random.default_rng(run.options.seed)
+        self._track_lead = 0.0
         self.set({})
         self.restart(exploration.covariance)
         self.watch_nearest()
@@ -70,14 +82,14 @@ class Learner:
     def __exit__(self, *_: object) -> None:
         self.population.close()
 
-    def _workspace(self, with_mean: bool) -> tuple[Block, Binding]:
+    def _workspace(self, rollout: Rollout, with_mean: bool) -> tuple[Block, Binding]:
         instance, rollouts = self.run.instance, self.rollouts
         substeps = instance.scales.fixed_substeps
-        block = Block(rollouts.rollout, instance.problem, self._signals, self._table, substeps)
+        block = Block(rollout, instance.problem, self._signals, self._table, substeps)
         block.reads[:] = 1
         if with_mean:
             block.reads[..., -1] = 0
-            block.scalars[[leaf.kind == "noise" for leaf in rollouts.rollout.scalars]] = 0
+            block.scalars[[leaf.kind == "noise" for leaf in rollout.scalars]] = 0
         block.resume(instance.known, instance.start)
         if instance.plant:
             instance.plant.drive(block)
@@ -92,29 +104,35 @@ class Learner:
         for block, _ in self._workspaces:
             block.scalars[1 : 1 + len(self.scalars)] = list(self.scalars.values())  # after the random key
 
-    @property
-    def rates(self) -> np.ndarray:
-        return np.array([self.scalars[rate] for rate in variables("rate", len(self.rollouts.predicates))])
-
     def leaves_at(self, states: np.ndarray, samples: Any) -> dict[Expr, Any]:
         """All that a predicate reads, for `evaluate`. `states` has a row for each, at those samples."""
         problem = self.run.problem
         rows = [*states, problem.times[samples], *self._signals[:, samples], *self._obstacles[:, samples]]
-        leaves = [*problem.x, TIME, *problem.w, *self.rollouts.obstacles]
+        rows += [*self._centres[:, samples]]
+        leaves = [*problem.x, TIME, *problem.w, *self.rollouts.obstacles, *self.rollouts.centres]
         return self.constants | self.scalars | dict(zip(leaves, rows))
 
-    def watch_nearest(self) -> bool:
-        """Guide round the obstacles nearest to the mean's last rollout. Returns whether they changed."""
+    def watch_nearest(self, states: np.ndarray | None = None) -> None:
+        """Guide round the obstacles nearest to some states, or to the mean's last rollout."""
         if not self._crowds:
-            return False
+            return
+        states = self.mean_states if states is None else states
         samples = self._obstacles.shape[1]
-        leaves, heights = self.leaves_at(self.mean_states, slice(samples)), self.rollouts.crowds
+        leaves, heights = self.leaves_at(states, slice(samples)), self.rollouts.crowds
         rows = [
             crowd.nearest(heights[crowd], values, leaves, samples) for crowd, values in self._crowds.items()
         ]
-        before = self._obstacles.copy()
         self._obstacles[:] = np.vstack(rows)
-        return bool((before != self._obstacles).any())
+
+    def track_by(self, states: np.ndarray, lead: float, rate: float = 1.0) -> None:
+        """Move the tubes' centres towards where some states are `lead` later, for each step of relative degree."""
+        self._track_lead, times, row = lead, self.run.problem.times, 0
+        for tube in self.rollouts.tubes:
+            later = times + lead * max(tube.predicate.looks, 1)
+            for column in tube.columns:
+                gap = np.interp(later, times, states[column]) - self._centres[row]
+                self._centres[row] += rate * np.where(np.isfinite(gap), gap, 0)
+                row += 1
 
     def start_from(self, state: np.ndarray, random: np.random.Generator) -> None:
         """Roll out from another initial state, with draws from another source."""
@@ -132,8 +150,9 @@ class Learner:
             self._bounds[:count] = funnels.upper
             self._bounds[count:] = 1 / (funnels.upper - funnels.lower)
 
-    def restart(self, covariance: float) -> None:
+    def restart(self, covariance: float, floor: float | None = None) -> None:
         """Forget the momentum, and explore anew."""
+        self.population.set_floor(self.exploration.min_covariance if floor is None else floor)
         self._lead[:] = 0
         self._nesterov_alpha = 1.0
         diagonal = [i * (i + 3) // 2 for i in range(len(self.feedforward))]
@@ -149,6 +168,22 @@ class Learner:
         self.run.results.rollouts += self.exploration.samples + 1
         scores = self.population.roll(self._new_key())
         return scores[:, : self.exploration.samples], scores[:, -1:]
+
+    def roll_with(self, offsets: np.ndarray) -> np.ndarray:
+        """The scores of rollouts whose feedforwards differ by `offsets`: [block, input, sample, lane]."""
+        (block, scoring), start = self._offset_workspace, self.run.instance.start
+        block.scalars[1 : 1 + len(self.scalars)] = list(self.scalars.values())
+        scores, key = [], self._new_key()
+        for index, own in enumerate(offsets):
+            block.reads[:] = own
+            block.run(key + index, start)
+            scores.append(np.array([row[0] for row in scoring.run()], float))
+        self.run.results.rollouts += len(offsets) * LANES.width
+        return np.hstack(scores)
+
+    @cached_property
+    def _offset_workspace(self) -> tuple[Block, Binding]:
+        return self._workspace(self.rollouts.offset, with_mean=False)
 
     def sample_states(self) -> np.ndarray:
         """The states of sixteen samples: [state, sample, lane]."""
@@ -170,13 +205,18 @@ class Learner:
     def mean_inputs(self) -> np.ndarray:
         return self._mean.inputs[:, :, -1].astype(float)
 
-    def snapshot(self) -> np.ndarray:
-        """What `law` needs to rebuild the policy as it is now."""
-        return self._table[: len(self.rollouts.rows), : self.run.problem.steps].copy()
+    def checkpoint(self) -> Checkpoint:
+        rows = self._table[: len(self.rollouts.rows)].copy()
+        return Checkpoint(rows, self.scalars.copy(), self.funnels, self._track_lead)
 
-    def law(self, snapshot: np.ndarray) -> Law:
-        scalars = np.array(list(self.scalars.values()))[:, None]
-        return Law(self.rollouts.law, np.vstack([snapshot, scalars.repeat(snapshot.shape[1], axis=1)]))
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self._table[: len(checkpoint.rows)] = checkpoint.rows
+        self.funnels, self._track_lead = checkpoint.funnels, checkpoint.lead
+        self.set(checkpoint.scalars)
+
+    def law(self, checkpoint: Checkpoint) -> Law:
+        steps, scalars = self.run.problem.steps, np.array(list(checkpoint.scalars.values()))[:, None]
+        return Law(self.rollouts.law, np.vstack([checkpoint.rows[:, :steps], scalars.repeat(steps, axis=1)]))
 
     def update(self, weights: np.ndarray, nesterov: bool) -> None:
         """Algorithm 1, lines 10 to 13. The look-ahead is a lead on the mean, so adaptation moves both."""
@@ -210,4 +250,5 @@ class Learner:
         states = self.mean_states
         inputs, heights = self.along(states)
         self.guide_by(self.funnels.adapted(heights, rate))
+        self.track_by(states, self._track_lead, rate)
         self.match(states, inputs)

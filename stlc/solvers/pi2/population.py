@@ -213,6 +213,9 @@ class Population:
     def close(self) -> None:
         self._pool.shutdown()
 
+    def set_floor(self, floor: float) -> None:
+        self._shared = self._shared._replace(floor=float(floor))
+
     def roll_mean(self) -> np.ndarray:
         """The mean's scores, as a column."""
         self._shared.status[STEP] = ROLL_MEAN

@@ -7,7 +7,7 @@ import numpy as np
 
 from stlc.ir.clauses import Clause, number_of, reference
 from stlc.ir.expr import ZERO, Expr, kinds, node, substitute, total, variables
-from stlc.ir.formula import Always, And, Compare, Eventually, Exact, Formula, Or, Window, transform
+from stlc.ir.formula import Always, And, Compare, Eventually, Exact, Formula, Or, Window, comparisons, transform
 from stlc.ir.metrics import steering
 from stlc.ir.requirements import AT_FIRST_SAMPLE, Kind, task_margin
 from stlc.ir.semantics import FIRST, MARGIN, Planned, expand, final, integral
@@ -38,6 +38,7 @@ class Scores:
         self.tasks = sum(part.kind == "task" for part in parts)
         self.limits = slice(sum(part.kind in order[:2] for part in parts), len(parts))
         self.margins = [_margin(part) for part in parts]  # as variables
+        self.clauses = [[number_of(leaf) for leaf in comparisons(part.tree)] for part in parts]
         self.maximises = problem.cost is None
         self.steered = problem.settings.metric != "traditional" and bool(self.tasks)
 

@@ -1,22 +1,25 @@
 """What a mission's `solver` block leaves out, derived from the mission in its own units."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
 
-from stlc.ir.expr import variables
+from stlc.ir.expr import evaluate, variables
 from stlc.ir.problem import Settings
+from stlc.planning.instance import Instance
 from stlc.solvers.pi2.funnels import Funnels, GivenFunnels
 from stlc.solvers.pi2.guidance import DAMPING
 from stlc.solvers.pi2.learner import Learner
 from stlc.solvers.pi2.objective import PenalisedCost
-from stlc.solvers.pi2.schedules import ScheduleSearch
+from stlc.solvers.pi2.predicates import LOOK, Predicate
 from stlc.solvers.pi2.scores import PARTS, Scores
 
 SPREAD = 0.01  # the variance, in units of an input's size, that a sample's feedforward ends with
 PILOT = 0.5  # the same for the pilot rollouts, which measure scales
 LEAST_DAMPING = 1e-5  # float32 needs a little regularization
 BACK_OFF = 1e-3  # a cubic penalty leaves a shortfall, so it aims this many units past each margin
+SIZED_BACK_OFF = 3e-4  # the same in sizes
 
 
 def with_defaults(settings: Settings, steps: int) -> Settings:
@@ -37,30 +40,30 @@ def with_defaults(settings: Settings, steps: int) -> Settings:
 
 
 def prepare(learner: Learner, settings: Settings) -> PenalisedCost:
-    """Give the learner its scales, funnels and first feedforward. Returns what it is to minimise."""
-    run, predicates, stated = learner.run, learner.rollouts.predicates, learner.run.problem.settings
-    given = GivenFunnels(run.instance, predicates, learner.margins)
+    """Give the learner its scales, and any funnels that the mission gives. Returns J in the mission's units."""
+    run = learner.run
+    given = GivenFunnels(run.instance, learner.rollouts.predicates, learner.margins)
     learner.set({DAMPING: max(settings.regularization or 0, LEAST_DAMPING)})
-    if stated.covariance is None:
+    if run.problem.settings.covariance is None:
         scale_inputs(learner)
+    if given.complete:
+        learner.guide_by(Funnels.between(given.lower, given.upper, learner.margins))
     scores = run.instance.model.derived(Scores)
     margins = np.array([max(learner.constants.get(each, 0.0), 0.0) for each in scores.margins]).reshape(-1, 1)
-    published = measured = PenalisedCost(scores, margins, aims=margins, units=np.ones(margins.shape))
+    return PenalisedCost(scores, margins, aims=margins, units=np.ones(margins.shape))
 
-    needs_rates = stated.regularization is None or any(predicate.looks for predicate in predicates)
-    deriving = bool(predicates) and (not given.complete or (needs_rates and not run.options.guide))
-    if deriving or not stated.penalty:
-        pilot_scores, pilot_states = pilot(learner)
-        measured = in_measured_units(published, pilot_scores)
-    if deriving:
-        run.report("deriving funnels")
-        ScheduleSearch(learner, given, pilot_states).search(measured)
-    else:
-        learner.guide_by(Funnels.between(given.lower, given.upper, learner.margins))
-    if run.options.warm is not None:
-        plan = run.confirm(run.options.warm.inputs)
-        learner.match(plan.states.T, plan.inputs.T)
-    return published if stated.penalty else measured
+
+def typical_rates(learner: Learner, predicates: Sequence[Predicate], pilot: np.ndarray, look: float) -> np.ndarray:
+    """How fast the inputs can change each predicate, along the `pilot` rollouts: [state, sample, rollout]."""
+    samples = np.linspace(learner.run.instance.start, learner.run.problem.steps, 12).astype(int)
+    leaves = learner.leaves_at(pilot[:, samples], samples[:, None]) | {LOOK: look}
+    rates = []
+    for predicate in predicates:
+        gains = evaluate(predicate.input_gains, leaves)
+        speeds = np.sqrt(sum((gain * size) ** 2 for gain, size in zip(gains, learner.sizes[:, 0])))
+        useful = np.extract(np.isfinite(speeds) & (speeds > 0), speeds)
+        rates.append(np.quantile(useful, 0.75) if len(useful) else 1.0)
+    return np.array(rates)
 
 
 def scale_inputs(learner: Learner) -> None:
@@ -83,6 +86,14 @@ def in_measured_units(objective: PenalisedCost, scores: np.ndarray) -> Penalised
     units = np.array([spread(row) for row in scores[PARTS:][: len(objective.aims)]]).reshape(-1, 1)
     aims = objective.margins + BACK_OFF * units
     return replace(objective, aims=aims, units=units, cost_unit=spread(objective.worth(scores)), summed=True)
+
+
+def in_clause_sizes(objective: PenalisedCost, instance: Instance) -> PenalisedCost:
+    """Count each part in units of its comparisons' size, which says more than rollouts that are far from it."""
+    weights, firsts = instance.scales.weights, instance.model.clauses.first_faces
+    sizes = [1 / np.median(weights[firsts[numbers]]) if numbers else 1.0 for numbers in objective.scores.clauses]
+    units = np.array(sizes).reshape(-1, 1)
+    return replace(objective, aims=objective.margins + SIZED_BACK_OFF * units, units=units)
 
 
 def spread(values: np.ndarray) -> float:

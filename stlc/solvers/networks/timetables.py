@@ -1,7 +1,9 @@
 """One way to meet a mission: a choice of each `or` and each visit's time, and so when predicates hold."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from stlc.ir.formula import Always, Eventually, Formula, Or, Release, Until, Window, children
 from stlc.ir.problem import Problem
@@ -75,3 +77,17 @@ def _visits(window: Window, period: Period, problem: Problem, pick: Pick) -> lis
         gap = max((window.end - window.start) * min(0.5 + 0.75 * pick("period"), 1), problem.dt)
         visits.append(min(visits[-1] + gap, horizon))
     return visits
+
+
+def ramps(
+    bookings: Sequence[Booking],
+    slopes: Sequence[float],
+    deepest: np.ndarray,
+    times: np.ndarray,
+) -> np.ndarray:
+    """How far under its margin each predicate may be: more, the further from a time when it must hold."""
+    depths = deepest.repeat(len(times), axis=1)
+    for (index, first, last), slope in zip(bookings, slopes):
+        away = np.maximum(np.maximum(first - times, times - last), 0)
+        depths[index] = np.minimum(depths[index], slope * away)
+    return depths

@@ -1,0 +1,152 @@
+"""Which track to learn from, and in what manner: successive halving (Jamieson and Talwalkar, 2016).
+
+Many starts are judged by one rollout each. The better ones learn on a few knots. With each round fewer of them go
+on, for longer, and under a stiffer penalty.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from stlc.codegen.emit import LANES
+from stlc.solvers.auto.restarts import log_uniform
+from stlc.solvers.pi2.following import Follower, Manner
+from stlc.solvers.pi2.learner import Checkpoint, Learner
+from stlc.solvers.pi2.loop import iterations
+from stlc.solvers.pi2.means import BestMeans
+from stlc.solvers.pi2.objective import PenalisedCost
+from stlc.solvers.pi2.splines import SplineExplorer
+from stlc.solvers.pi2.tracks import Track, routed, sampled
+
+EFFORT = 0.008  # seconds of a typical core, for each of the mission's `iterations`
+FEWEST_ITERATIONS = 4  # likewise, however much they cost
+TRACK_EFFORT = 0.4  # for each source of tracks
+PENALTIES = (1e4, 2e5, 5e6, 1e8)  # at the end of each round
+SCREENING_PENALTY = 100.0  # mild, since learning mends a near miss
+PENALTY_RISE = 20  # within a round
+FIRST_ITERATIONS = 40  # of each start
+SURVIVORS = (1, 0.3, 0.1, 0)  # the share of the starts in each round
+FINER_ROUND = 2  # from which a start has twice the knots
+MOST_PARAMETERS = 100  # knots times inputs, past which the covariance takes too long to learn
+SPREADS = (0.03, 0.01)  # of a knot, in its input's size: at first, and on the finer knots
+DISCRIMINATION = 6
+DEEP_SLIP = -0.02  # of a clause's size: a plan that fails by more between samples has jumped a wall
+
+
+@dataclass(frozen=True)
+class Start:
+    policy: Checkpoint
+    scores: np.ndarray  # of its rollout, or of several under noise
+    explorer: SplineExplorer | None = None
+    jumps: bool = False
+
+
+class Race:
+    def __init__(self, learner: Learner, follower: Follower, means: BestMeans, settings: Any) -> None:
+        self._learner, self._follower, self._means, self._settings = learner, follower, means, settings
+        self._run = run = learner.run
+        self._rng = np.random.default_rng([run.options.seed, 1])
+        self._cost_unit = means.objective.cost_unit
+        self._steps, inputs = run.problem.steps - run.instance.start, len(run.problem.u)
+        self._most_knots = max(min(self._steps, MOST_PARAMETERS // inputs), min(self._steps, 5), 2)
+        each = 3.6e-4 + self._steps * (2.4e-7 * (inputs + 1) + 2e-4 * bool(run.instance.plant))
+        total = settings.iterations * max(EFFORT / each, FEWEST_ITERATIONS)
+        self._round_iterations = int(min(total, 1e4) / len(PENALTIES))
+        self._entries = max(self._round_iterations // FIRST_ITERATIONS, 2)
+
+    def run(self, given: Track | None) -> float:
+        """Leave the learner with the best policy, from a `given` track or from any. Returns its last spread."""
+        run, rng, entries = self._run, self._rng, self._entries
+        routes, samples = routed(run, rng, TRACK_EFFORT), sampled(run, rng, TRACK_EFFORT)
+        sources: list[Iterable[Track]] = [islice(routes, 2 * entries), islice(samples, 6 * entries)]
+        if given:
+            sources = [[given] * entries]
+        groups = [[list(self._tried(track)) for track in tracks] for tracks in sources]
+        self._rescale([start for group in groups for starts in group for start in starts], PENALTIES[0])
+        screened = partial(self._value, SCREENING_PENALTY)
+        field: list[Start] = []
+        for group in groups:
+            field += sorted((min(starts, key=screened) for starts in group), key=screened)[: entries // 2 + 1]
+
+        entered = len(field)
+        for number, (share, penalty) in enumerate(zip(SURVIVORS, PENALTIES)):
+            field = field[: math.ceil(share * entered) or 1]
+            count = self._round_iterations // len(field)
+            field = [self._learned(start, number, count) for start in field]
+            field.sort(key=lambda start: (start.jumps, self._value(penalty, start)))
+            self._rescale(field, penalty)
+        self._learner.restore(field[0].policy)
+        return field[0].explorer.typical_spread if field[0].explorer else SPREADS[0]
+
+    def _objective(self) -> PenalisedCost:
+        return replace(self._means.objective, cost_unit=self._cost_unit)
+
+    def _value(self, penalty: float, start: Start) -> float:
+        return float(self._objective()(start.scores, penalty).mean())
+
+    def _rescale(self, field: list[Start], penalty: float) -> None:
+        """Count the cost in units of the best one's, which may be far under that of random rollouts."""
+        best = min(field, key=partial(self._value, penalty))
+        worth = np.nan_to_num(np.abs(self._objective().worth(best.scores)).mean(), posinf=0)
+        self._cost_unit = max(worth, 0.01 * self._means.objective.cost_unit)
+
+    def _tried(self, track: Track) -> Iterator[Start]:
+        """A route is tried in several manners, and with its corners more or less rounded."""
+        rng, rollouts, is_route = self._rng, self._learner.rollouts, track.inputs is None
+        for _ in range(4 if is_route else 1):
+            manner = Manner.draw(rng, softest=0.9, stiffest=0 if is_route else 0.2, has_tubes=bool(rollouts.tubes))
+            rounding = self._steps * log_uniform(rng, 0.005, 0.12)
+            self._follower.follow(track.smoothed(self._run.instance.start, rounding) if is_route else track, manner)
+            yield self._judged()
+            if self._run.over:
+                return
+
+    def _judged(self) -> Start:
+        """The learner's policy as it is now."""
+        learner, problem = self._learner, self._run.problem
+        scores = learner.roll_mean()
+        self._means.see(scores)
+        if any(problem.noise):
+            scores = learner.roll_with(np.zeros((4, len(problem.u), problem.steps + 1, LANES.width)))
+        return Start(learner.checkpoint(), scores)
+
+    def _learned(self, start: Start, number: int, count: int) -> Start:
+        """After so many iterations of a round."""
+        learner, penalty = self._learner, PENALTIES[number]
+        if not count or self._run.over:
+            return start
+        learner.restore(start.policy)
+        explorer = self._explorer(start, number)
+        ends = penalty / PENALTY_RISE, penalty
+        settings = replace(self._settings, iterations=count, penalty=ends, discrimination=DISCRIMINATION)
+        best, is_noisy = start, any(self._run.problem.noise)
+        for mean in iterations(learner, self._objective, settings, explorer):
+            if number == len(PENALTIES) - 1:
+                self._means.see(mean)
+            # The mean meets no noise, so under noise a better score may only mean less room.
+            if is_noisy or self._objective()(mean, penalty)[0] < self._value(penalty, best):
+                best = Start(learner.checkpoint(), mean)
+        if best is start:
+            explorer.spread *= 0.3
+        learner.restore(best.policy)
+        return replace(self._judged(), explorer=explorer, jumps=self._jumps())
+
+    def _explorer(self, start: Start, number: int) -> SplineExplorer:
+        if start.explorer is None:
+            knots = min(int(log_uniform(self._rng, 7, 28)), self._most_knots)
+            return SplineExplorer(self._learner, knots, SPREADS[0], self._rng)
+        knots = min(2 * start.explorer.knots - 1, self._most_knots)
+        if number == FINER_ROUND and knots > 1.4 * start.explorer.knots:
+            return SplineExplorer(self._learner, knots, SPREADS[1], self._rng)
+        return start.explorer
+
+    def _jumps(self) -> bool:
+        """Whether the mean's last rollout goes through something between samples, which rollouts do not see."""
+        if not self._run.instance.between_samples:
+            return False
+        return any(slip.value < DEEP_SLIP for slip in self._run.confirm(self._learner.mean_inputs.T).slips)
