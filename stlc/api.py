@@ -19,6 +19,7 @@ from stlc.ir.problem import Problem
 
 if TYPE_CHECKING:
     from stlc.apprentice.apprenticeship import Apprenticeship
+    from stlc.control.policy import Policy
     from stlc.control.simulation import Simulation
     from stlc.controller.loop import Controller
     from stlc.ir.forecast import Forecast
@@ -139,6 +140,8 @@ class Mission:
         history: Any = None,
         warm: Solution | None = None,
         guide: GuideNetwork | PathLike | None = None,
+        episodes: Callable[[Policy], Any] | None = None,
+        budget: int = 30,
         progress: Callable[[Any], None] | None = None,
     ) -> Solution:
         """Find a plan. `auto`, the default method, suits any mission.
@@ -148,6 +151,8 @@ class Mission:
         next states for a batch. `history` is a trace of the states and inputs so far, to plan on
         from, and `warm` an earlier solution to start from. `guide` is a network from `train`, or its
         file: it guides a PI² method, which is `gpi2` unless the mission or `method` names another.
+        `episodes(policy)` plays one episode on the real system and returns its states, a row a sample.
+        It is called at most `budget` times, and the result is the best of those episodes.
         """
         from stlc import compiler
         from stlc.codegen.clock import compile_clock
@@ -160,6 +165,8 @@ class Mission:
             raise StlcError("`threads` and `time_limit` must be above zero")
         if plant is not None and not callable(plant):
             raise StlcError("`plant` must be a function of (t, x, u)")
+        if episodes is not None:
+            _check_episodes(episodes, budget, plant, history)
         with compile_clock(getattr(progress, "compiling", None)) as compiling:
             clock = Clock(compiling)
             network = None if guide is None else _guide(guide)
@@ -168,7 +175,12 @@ class Mission:
             options = Options(
                 seed, threads or _cores(), time_limit, first, warmth, network, progress=progress
             )
-            solution = Solution.of(compiler.solve(instance, options, clock))
+            if episodes is None:
+                solution = Solution.of(compiler.solve(instance, options, clock))
+            else:
+                from stlc.studies.episodes import learn
+
+                solution = learn(instance, episodes, budget, options, clock, warm)
         solution._input_files = self.files + input_files(data, history, guide)
         return solution
 
@@ -313,7 +325,7 @@ class Mission:
         else:
             options = Options(seed, threads or _cores(), time_limit, progress=progress)
             found = falsify_dynamics(problem, rebind, _forecast(problem, data), budget, options)
-        return replace(found, input_files=input_files(self.files, data))
+        return replace(found, input_files=self.files + input_files(data))
 
     def compare(
         self,
@@ -366,6 +378,15 @@ def _cores() -> int:
     from stlc._util.processes import cores
 
     return cores()
+
+
+def _check_episodes(episodes: Any, budget: Any, plant: Any, history: Any) -> None:
+    if not callable(episodes):
+        raise StlcError("`episodes` must be a function that plays a policy and returns the states")
+    if not (isinstance(budget, Integral) and budget > 0):
+        raise StlcError("`budget` must be a whole number above zero")
+    if plant is not None or history is not None:
+        raise StlcError("`episodes` runs the real system from its start, so it takes no `plant` or `history`")
 
 
 def _forecast(problem: Problem, data: Any) -> Forecast | None:

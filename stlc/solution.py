@@ -55,6 +55,7 @@ class Solution:
     curve: np.ndarray  # a row of rollouts, seconds, cost and robustness for each point
     funnels: dict[str, np.ndarray]  # each predicate's lower and upper bound, where the method has them
     _make_policy: Callable[[], Policy] = field(repr=False)
+    episodes: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)  # real `states` and `inputs`
     _forecast: Forecast | None = field(default=None, kw_only=True)  # with its changes between samples
     _reward: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)  # an apprentice's, as stored
     _input_files: InputFiles = field(default=(), kw_only=True)  # which `save` and `plot` never replace
@@ -205,6 +206,7 @@ class Solution:
         arrays |= {"states": self.states, "inputs": self.inputs, "curve": self.curve, **self.policy.arrays()}
         arrays |= {f"trajectory.{name}": values for name, values in self.trajectory.items()}
         arrays |= {f"funnel.{name}": values for name, values in self.funnels.items()}
+        arrays |= {f"episodes.{name}": values for name, values in self.episodes.items()}
         arrays["file_names"] = np.array([name for name, _ in self.source.files], str)
         for index, (_, content) in enumerate(self.source.files):
             arrays[f"file.{index}"] = np.frombuffer(content, np.uint8)
@@ -241,6 +243,7 @@ def load_solution(folder: str | os.PathLike[str]) -> Solution:
             curve=arrays["curve"],
             funnels=under_prefix("funnel.", arrays),
             _make_policy=lambda: policy,
+            episodes=under_prefix("episodes.", arrays),
             _forecast=Forecast.from_arrays(arrays),
             _reward={key: value for key, value in arrays.items() if key.startswith("reward.")},
         )

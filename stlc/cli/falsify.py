@@ -39,7 +39,7 @@ def command(path: Path, out: Path | None, as_json: bool, **options: Any) -> None
 
     mission = common.load_and_warn(path, options["params"], ABOUT_PLANS)
     if out:
-        check_outputs(out, input_files(mission.files, options["data"]))
+        check_outputs(out, mission.files + input_files(options["data"]))
         out.mkdir(parents=True, exist_ok=True)
     with live_progress() as progress:
         found = mission.falsify(progress=progress, **options)

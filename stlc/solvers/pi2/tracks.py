@@ -69,9 +69,9 @@ def routed(run: Run, rng: np.random.Generator, effort: float) -> Iterator[Track]
         if planner.space.effort > effort:
             return
         is_noisy, is_wary, is_rough, is_apart = (rng.random(4) < 0.5).tolist()
-        variation = Variation(log_uniform(rng, 0.03, 0.4) * is_noisy, rng.random())
+        variation = Variation(log_uniform(rng, 0.03, 0.4) * is_noisy, rng.random(), rng.uniform(0.6, 1))
         terrain = Terrain(log_uniform(rng, 0.3, 5) * is_wary, log_uniform(rng, 0.05, 0.6) * is_rough, _key(rng))
-        request = Request(_key(rng), TOUR_EFFORT, variation, terrain, rng.uniform(0.7, 1), is_apart)
+        request = Request(_key(rng), TOUR_EFFORT, variation, terrain, is_apart)
 
 
 def sampled(run: Run, rng: np.random.Generator, effort: float) -> Iterator[Track]:

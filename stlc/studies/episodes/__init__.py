@@ -16,7 +16,7 @@ import numpy as np
 
 from stlc import compiler
 from stlc.control.policy import Policy
-from stlc.control.tracking import STIFFNESS, policy_for, tracking_law
+from stlc.control.tracking import Firmness, policy_for, tracking_law
 from stlc.errors import StlcError
 from stlc.ir.forecast import Forecast
 from stlc.ir.problem import Problem
@@ -33,7 +33,8 @@ from stlc.studies.episodes.room import Room
 GAIN = 0.01  # of the cost: what a new plan must promise, to be worth an episode once one has succeeded
 MOST_AFTER_SUCCESS = 5  # episodes
 RETREATS = 3  # plans with less room, where one with all of it is not found
-STIFFNESSES = (1, 1, 1, 0.3, 0.3, 1, 3, 0.1)  # of the feedback, by the failures so far; then round again
+SOFT, STIFF = Firmness(stiffness=5), Firmness(stiffness=60, doubt=0.5)
+FIRMNESSES = (*[Firmness()] * 4, STIFF, STIFF, SOFT, SOFT)  # by the failures so far; then round again
 REPLANNING = Tuning(most_effort=1.5)
 
 
@@ -46,12 +47,13 @@ class _Attempt:
     results: Results
 
 
-def solve(instance: Instance, play: Play, budget: int, options: Options, clock: Clock, earlier: Solution | None) -> Solution:
+def learn(instance: Instance, play: Play, budget: int, options: Options, clock: Clock, earlier: Solution | None) -> Solution:
     """`earlier` is a solution to go on from, with any episodes that it holds."""
     if instance.problem.plant:  # the real system takes its place
         problem = replace(instance.problem, plant=None)
         instance = Instance(Model(problem), problem, instance.forecast)
-    known = [Episode(*pair) for pair in zip(*earlier.episodes.values())] if earlier else []
+    stored = earlier.episodes if earlier else {}
+    known = [Episode(*pair) for pair in zip(stored["states"], stored["inputs"])] if stored else []
     learning = _Learning(Run(instance, options, clock), known)
     run = learning.run
     try:
@@ -121,9 +123,9 @@ class _Learning:
         if not plan.finite and not self._episodes:
             raise StlcError("found no plan on the model whose states stay finite, so there is nothing to play")
         self._warm = Warm(np.nan_to_num(plan.states), np.nan_to_num(plan.inputs))
-        stiffness = STIFFNESS * STIFFNESSES[self._failures % len(STIFFNESSES)]
-        law = tracking_law(planned.instance, np.nan_to_num(plan.trace), stiffness)
-        if any(problem.noise) and problem.settings.method == "auto":  # whose success rate was measured
+        firmness = FIRMNESSES[self._failures % len(FIRMNESSES)]
+        law = tracking_law(planned.instance, np.nan_to_num(plan.trace), firmness)
+        if planned.instance.is_random and problem.settings.method == "auto":  # whose success rate was measured
             law = planned.results.law or tracking_law(planned.instance, np.nan_to_num(plan.trace))
         as_nominal = replace(plan, trace=Episode(plan.states, plan.inputs).trace(nominal))
         return _Attempt(plan, policy_for(nominal, as_nominal, law), planned.results)
