@@ -2,8 +2,8 @@
 
 python benchmarks/episodes.py [--missions NAME,…] [PLANT ...]
 
-Each cell is the first episode that met every task, margin and limit, then all that were played, and the cost of
-the best over that of `auto`'s plan on the uncorrected model.
+Each cell is the first episode that met every task, margin and limit, then all that were played, the best
+one's cost, and the CPU time.
 """
 
 import argparse
@@ -48,7 +48,13 @@ PLANTS = {
     "a delay": {"delay": 3},
     "a lagging actuator": {"lag": 4},
     "a vortex": {"swirl": 0.1},
-    "all, with sensor noise": {"gain": 0.85, "drag": 0.1, "current": [0.05, -0.03], "delay": 1, "noise": 0.002},
+    "all, with sensor noise": {
+        "gain": 0.85,
+        "drag": 0.1,
+        "current": [0.05, -0.03],
+        "delay": 1,
+        "noise": 0.002,
+    },
 }
 
 
@@ -61,8 +67,12 @@ def rig(mission, name, gain=1.0, drag=0.0, current=(0.0, 0.0), delay=0, lag=0, s
     def true_rates(x, u):
         found = np.array(rates(x, gain * u))
         speeds = found[slowed] if slowed == carried else x[slowed]
-        found[slowed] -= drag * speeds * np.linalg.norm(speeds) / (1 + problem.initial[-1] ** 2 * (name == "overtake"))
-        found[carried] += np.resize(current, len(carried)) + swirl * np.sin(1.5 * x[carried][::-1]) * (name != "overtake")
+        found[slowed] -= (
+            drag * speeds * np.linalg.norm(speeds) / (1 + problem.initial[-1] ** 2 * (name == "overtake"))
+        )
+        found[carried] += np.resize(current, len(carried)) + swirl * np.sin(1.5 * x[carried][::-1]) * (
+            name != "overtake"
+        )
         return found
 
     def run(policy):
@@ -83,7 +93,8 @@ def rig(mission, name, gain=1.0, drag=0.0, current=(0.0, 0.0), delay=0, lag=0, s
 PENDULUM = """horizon 8 step 0.05  state angle = pi  state rate = 0  input torque  limit abs(torque) <= 2
 dynamics { angle' = rate  rate' = 10 * sin(angle) + 2 * torque }
 task eventually[0, 6] always cos(angle) >= 0.95  margin 0.02  minimize integral(torque^2)"""
-MOUNTAIN_CAR = """horizon 150 step 1  state x = -0.5  state v = 0  input push  limit abs(push) <= 1 and x >= -1.15
+MOUNTAIN_CAR = """horizon 150 step 1  state x = -0.5  state v = 0
+input push  limit abs(push) <= 1 and x >= -1.15
 dynamics { next x = x + v  next v = v + 0.002 * push - 0.002 * cos(3 * x) }
 task eventually x >= 0.45  task always x <= 0.58  minimize integral(push^2)"""
 
@@ -122,7 +133,10 @@ def cell(mission, run):
 def rows(plants, names):
     missions = {name: stlc.load(SPECS / f"bench/{name}.stl") for name in names}
     for plant in plants:
-        yield [plant, *(cell(mission, rig(mission, name, **PLANTS[plant])) for name, mission in missions.items())]
+        yield [
+            plant,
+            *(cell(mission, rig(mission, name, **PLANTS[plant])) for name, mission in missions.items()),
+        ]
 
 
 def gymnasium_rows():

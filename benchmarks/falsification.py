@@ -1,11 +1,11 @@
-"""Simulations until a counterexample: `falsify` against PSY-TaLiRo, CMA-ES and uniform sampling. Prints Markdown.
+"""Simulations until a counterexample: `falsify` against PSY-TaLiRo, CMA-ES and uniform sampling.
 
 uv pip install --group peers
 python benchmarks/falsification.py [--seeds N] [--budget N] [--alone] [PROBLEM ...]
 
 Each cell is the median over the seeds, with a miss counted as the budget, and then how many seeds found one.
-The peers minimise the same robustness over the params and over inputs of 5 or 20 even pieces, whichever serves
-each better on each problem.
+The peers minimise the same robustness over the params and over inputs of 5 or 20 even pieces, whichever
+serves each better on each problem.
 """
 
 import argparse

@@ -1,8 +1,9 @@
 """Systems that can only be run, and requirements that some input violates.
 
-The transmission (Hoxha, Abbas and Fainekos, 2014) and the chasing cars (Hu, Lygeros and Sastry, 2000) are from the
-ARCH-COMP falsification benchmark, with its requirements. They are rewritten here and are not its Simulink files.
-The transmission has smooth curves in the place of its engine's and converter's tables, so counts are not ARCH-COMP's.
+The transmission (Hoxha, Abbas and Fainekos, 2014) and the chasing cars (Hu, Lygeros and Sastry, 2000) are
+from the ARCH-COMP falsification benchmark, with its requirements. They are rewritten here and are not its
+Simulink files. The transmission has smooth curves in the place of its engine's and converter's tables, so
+counts are not ARCH-COMP's.
 """
 
 import math
@@ -26,7 +27,9 @@ def _transmission(throttles, brakes):
         waited = waited + step if speed > up or speed < down else 0.0
         if waited > 0.08:
             gear, waited = gear + (1 if speed > up else -1), 0.0
-        most = 334 - (67 * ((3200 - rpm) / 2400) ** 2 if rpm < 3200 else 59 * ((rpm - 3200) / 1600) ** 2)
+        most = 334 - (
+            67 * ((3200 - rpm) / 2400) ** 2 if rpm < 3200 else 59 * (max(rpm - 3700, 0) / 1100) ** 2
+        )
         least = -32 - 0.0105 * rpm
         opening = 1 - math.exp(-((throttle / (46 * (1 - math.exp(-rpm / 1700)))) ** 1.8))
         slip = wheel * 3.23 * ratios[gear] / rpm
@@ -45,7 +48,7 @@ def transmission(inputs, params):
 @numba.njit
 def _cars(throttles, brakes):
     step, chasing, keeping, braking = 0.01, 0, 1, 2
-    y, v, modes, rows = np.arange(5) * 10.0, np.zeros(5), np.full(5, keeping), np.zeros((1001, 5))
+    y, v, modes, rows = np.arange(5) * 10.0, np.zeros(5), np.full(5, chasing), np.zeros((1001, 5))
     for k in range(10001):
         if k % 10 == 0:
             rows[k // 10] = y
@@ -58,7 +61,7 @@ def _cars(throttles, brakes):
                 modes[car] = keeping
             elif mode == keeping and gap <= 5:
                 modes[car] = braking
-            y[car] -= step * v[car]
+            y[car] += step * v[car] * (1 if modes[car] == keeping else -1)
             v[car] += step * (1.0, 0.0, -v[car])[modes[car]]
         y[0] -= step * v[0]
         v[0] += step * (throttles[place] - brakes[place] * v[0])

@@ -4,7 +4,8 @@ uv pip install --group peers
 python benchmarks/kernels.py
 
 Each row is a process of its own, and the best of several runs with compilation left out.
-A solve's time is the whole call's, with the confirmation. One thread is timed by the CPU, and two by the clock.
+A solve's time is the whole call's, with the confirmation. One thread is timed by the CPU, and two by the
+clock.
 """
 
 import json

@@ -8,6 +8,7 @@ chapter: AG-PI² with no funnels or settings.
 
 import argparse
 import math
+import re
 import time
 from pathlib import Path
 
@@ -166,16 +167,22 @@ def chapter_8():
 
 
 def derived():
-    yield "specs/bench", "best known", "cost", "robustness", "satisfied"
-    for name, best in {
-        "reach": 4.45,
-        "stay": 9.72,
-        "unicycle": 9.72,
-        "convoy": 7.4925,
-        "patrol": 2.017,
-    }.items():
+    yield "specs/bench", "best known", "cost", "over the best", "satisfied"
+    for name, best in re.findall(
+        r"^\| (\w+) \|.* ([\d.]+) \|$", (SPECS / "bench/README.md").read_text(), re.M
+    ):
         solutions = solve(stlc.load(SPECS / f"bench/{name}.stl"), method="agpi2")
-        yield name, str(best), *figures(solutions), str(sum(each.status == "satisfied" for each in solutions))
+        costs, satisfied = (
+            [each.cost for each in solutions],
+            sum(each.status == "satisfied" for each in solutions),
+        )
+        yield (
+            name,
+            best,
+            band(costs),
+            f"{np.median(costs) / float(best) - 1:.0%}",
+            f"{satisfied} of {ARGS.seeds}",
+        )
 
 
 CHAPTERS = {"5": chapter_5, "6": chapter_6, "7": chapter_7, "8": chapter_8, "derived": derived}

@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     from stlc.solution import Solution
     from stlc.solvers.networks.guide import GuideNetwork
     from stlc.studies.compare import Comparison
-    from stlc.studies.falsify import Falsification, Simulate
+    from stlc.studies.falsify.result import Falsification
+    from stlc.studies.falsify.simulator import Simulate
     from stlc.studies.feasibility import Feasibility
     from stlc.studies.sweep import Sweep
 
@@ -307,7 +308,8 @@ class Mission:
         Without it the mission's own dynamics are searched, with the last four options as for `solve`.
         """
         from stlc.planning.run import Options
-        from stlc.studies.falsify import falsify_dynamics, falsify_simulator
+        from stlc.studies.falsify.dynamics import falsify_dynamics
+        from stlc.studies.falsify.simulator import falsify_simulator
 
         if not (isinstance(seed, Integral) and isinstance(budget, Integral) and seed >= 0 and budget > 0):
             raise StlcError("`budget` must be a whole number above zero, and `seed` one that is not negative")
@@ -324,7 +326,8 @@ class Mission:
             found = falsify_simulator(problem, rebind, simulate, budget, seed)
         else:
             options = Options(seed, threads or _cores(), time_limit, progress=progress)
-            found = falsify_dynamics(problem, rebind, _forecast(problem, data), budget, options)
+            forecast = _forecast(problem, data) if problem.dynamics else None
+            found = falsify_dynamics(problem, rebind, forecast, budget, options)
         return replace(found, input_files=self.files + input_files(data))
 
     def compare(
@@ -383,7 +386,7 @@ def _cores() -> int:
 def _check_episodes(episodes: Any, budget: Any, plant: Any, history: Any) -> None:
     if not callable(episodes):
         raise StlcError("`episodes` must be a function that plays a policy and returns the states")
-    if not (isinstance(budget, Integral) and budget > 0):
+    if not (isinstance(budget, Integral) and int(budget) > 0):
         raise StlcError("`budget` must be a whole number above zero")
     if plant is not None or history is not None:
         raise StlcError("`episodes` runs the real system from its start, so it takes no `plant` or `history`")

@@ -57,7 +57,9 @@ def test_a_weaker_input_ends_at_the_optimum_of_the_true_system():
 def test_the_model_alone_never_satisfies():
     rig = Rig(gain=0.05)
     solution = MISSION.solve(episodes=rig, budget=2, threads=1)
-    assert solution.status == "not_found" and len(rig.played) == 2 and "arrive" in solution.result["reasons"][0]
+    assert (
+        solution.status == "not_found" and len(rig.played) == 2 and "arrive" in solution.result["reasons"][0]
+    )
 
 
 @pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError("the rig tripped")], ids=repr)
@@ -67,7 +69,9 @@ def test_a_fault_loses_no_episode(fault, tmp_path, recwarn):
     assert stopped.result["interrupted"] and stopped.result["episodes"] == 1 and stopped.status != "satisfied"
     assert any("the rig tripped" in str(each.message) for each in recwarn) == isinstance(fault, OSError)
 
-    resumed = MISSION.solve(episodes=rig, warm=stlc.load_solution(stopped.save(tmp_path)), first=True, threads=1)
+    resumed = MISSION.solve(
+        episodes=rig, warm=stlc.load_solution(stopped.save(tmp_path)), first=True, threads=1
+    )
     unbroken = MISSION.solve(episodes=Rig(current=-0.3), first=True, threads=1)
     assert resumed.status == "satisfied" and len(rig.played) == unbroken.result["episodes"]
     np.testing.assert_array_equal(resumed.episodes["states"], [states for states, _ in rig.played])

@@ -52,7 +52,9 @@ def test_uncertain_params_are_searched_and_tasks_read_them():
 
 def test_params_alone_and_a_data_frame():
     spec = stlc.parse("horizon 1 step 0.5 param c = [0, 0] in [-1, 1] signal y task always y <= 1.9")
-    found = spec.falsify(lambda _, params: polars.DataFrame({"t": [0, 0.5, 1], "y": [params["c"] @ [1, -1]] * 3}))
+    found = spec.falsify(
+        lambda _, params: polars.DataFrame({"t": [0.0, 0.5, 1.0], "y": [params["c"] @ [1, -1]] * 3})
+    )
     assert found.status == "falsified" and found.params["c"] @ [1, -1] > 1.9
 
 
@@ -68,7 +70,9 @@ def test_every_input_that_is_tried_keeps_the_limits():
 
 
 @pytest.mark.parametrize(
-    "text", ["task eventually[0, 25] x >= 100", "limit x <= 0.5  task always x <= 1"], ids=["unknown", "assumed away"]
+    "text",
+    ["task eventually[0, 25] x >= 100", "limit x <= 0.5  task always x <= 1"],
+    ids=["unknown", "assumed away"],
 )
 def test_what_is_no_violation(text):
     assert stlc.parse(SPEC + text).falsify(spring, budget=5).status == "not_found"
@@ -105,7 +109,7 @@ def test_misuse_is_named(text, simulate, message):
 def falsify(tmp_path, top, *options):
     (tmp_path / "m.stl").write_text(MISSION.replace("TOP", str(top)))
     arguments = ["falsify", str(tmp_path / "m.stl"), "--out", str(tmp_path / "out"), "--threads", "1"]
-    return CliRunner().invoke(main, [*arguments, "--budget", "12", *options])
+    return CliRunner().invoke(main, [*arguments, "--budget", "40", *options])
 
 
 def test_the_command_finds_what_needs_a_param_and_never_claims_a_proof(tmp_path):
@@ -118,13 +122,24 @@ def test_the_command_finds_what_needs_a_param_and_never_claims_a_proof(tmp_path)
     np.testing.assert_allclose(run["x"], x, atol=1e-4)
     assert max(x) > 1.4 and run["u"].abs().max() <= 1 and result["params"]["k"] <= 1.5
 
-    missed = falsify(tmp_path, 1.6, "--task", "high")
+    missed = falsify(tmp_path, 1.6, "--task", "high", "--time-limit", "0.1", "--budget", "3")
     assert missed.exit_code == 0 and "no proof" in missed.stdout
-    statuses = [json.loads((tmp_path / folder / "result.json").read_text())["status"] for folder in ("out", "out/attempt")]
+    statuses = [
+        json.loads((tmp_path / folder / "result.json").read_text())["status"]
+        for folder in ("out", "out/attempt")
+    ]
     assert statuses == ["falsified", "not_found"]
 
 
+def test_a_closed_loop_with_no_input_is_falsified_by_its_start():
+    found = stlc.parse("""horizon 2 step 0.25  param x0 = 0 in [-1, 1]  state x = x0  dynamics { x' = x }
+        task always x <= 7""").falsify()
+    assert found.status == "falsified" and 7 < found.params["x0"] * np.exp(2) <= np.exp(2)
+
+
 def test_the_command_spares_a_confirmed_plan(tmp_path):
-    stlc.parse(MISSION.replace("TOP", "3").replace(" in [0.6, 1.5]", "")).solve(first=True).save(tmp_path / "out")
+    stlc.parse(MISSION.replace("TOP", "3").replace(" in [0.6, 1.5]", "")).solve(first=True).save(
+        tmp_path / "out"
+    )
     refused = falsify(tmp_path, 0.5)
     assert refused.exit_code == 2 and "confirmed plan" in refused.stderr

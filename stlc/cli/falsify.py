@@ -13,7 +13,7 @@ from stlc.frontend.render import printable
 from stlc.report.summary import headline, live_progress
 
 if TYPE_CHECKING:
-    from stlc.studies.falsify import Falsification
+    from stlc.studies.falsify.result import Falsification
 
 # The warnings of lint that are about meeting the tasks.
 ABOUT_PLANS = ("unreachable-margin", "last-sample-suffices", "bad-start", "start-outside-funnel")
@@ -22,7 +22,9 @@ ABOUT_PLANS = ("unreachable-margin", "last-sample-suffices", "bad-start", "start
 @click.command()
 @common.mission
 @common.out(help="Write trajectory.csv, result.json and report.html in this folder.")
-@click.option("--task", "tasks", metavar="NAME", multiple=True, help="Falsify only this task. May be repeated.")
+@click.option(
+    "--task", "tasks", metavar="NAME", multiple=True, help="Falsify only this task. May be repeated."
+)
 @common.count("--budget", default=300, help="Simulations that move the uncertain params (default 300).")
 @common.seed
 @common.params
@@ -54,7 +56,10 @@ def _summary(found: Falsification, folder: Path | None) -> str:
     if found.status == "falsified":
         lines = [headline(found.result, "falsified", "red")]
     else:
-        lines = [headline(found.result, "no counterexample found", "yellow") + ", which is no proof that none exists"]
+        lines = [
+            headline(found.result, "no counterexample found", "yellow")
+            + ", which is no proof that none exists"
+        ]
     lines[0] += f" ({found.simulations:,} simulations{', interrupted' * found.interrupted})"
     lines += ["", *describe([found.check])]
     values = found.result["params"]

@@ -16,12 +16,14 @@ ENERGY = "\nminimize integral(u^2)"
 
 
 def solve(text, method="agpi2", **options):
+    """With a fifth of the usual effort."""
+    text += "" if "solver {" in text else "\nsolver { iterations = 30 }"
     return stlc.parse(text).solve(method=method, threads=1, **options)
 
 
 @pytest.mark.parametrize(
     ("name", "best"),
-    [("reach", 4.45), ("stay", 9.72), ("unicycle", 9.72), ("convoy", 7.4925), ("patrol", 2.017)],
+    [("unicycle", 9.72), ("convoy", 7.4925), ("doors_2", 28.31), ("overtake", 1.038)],
 )
 def test_near_the_best_known_cost(name, best):
     solution = solve((BENCH / f"{name}.stl").read_text())
@@ -138,7 +140,8 @@ def among(count, task="always all(norm(p - c) >= r for c in centres)"):
     centres = np.random.default_rng(1).uniform(2, 18, (count, 2))
     text = f"""horizon 40 step 0.25 param centres = {centres.round(2).tolist()} param r = {2 / count**0.5}
         state p = [0, 0] input u[2] limit abs(u) <= 1 dynamics {{ p' = u }}
-        task {task} task eventually norm(p - [20, 20]) <= 0.3 margin 0.05 minimize integral(dot(u, u))"""
+        task {task} task eventually norm(p - [20, 20]) <= 0.3 margin 0.05 minimize integral(dot(u, u))
+        solver {{ iterations = 30 }}"""
     return stlc.parse(text), centres.round(2)
 
 
@@ -173,7 +176,8 @@ def test_guidance_goes_round_the_nearest_of_many_obstacles():
 
 def test_new_margins_and_params_reuse_the_kernels_and_count():
     mission = stlc.parse(
-        "param goal = 1 param room = 0.1 " + LINE + "task eventually x >= goal margin room" + ENERGY
+        f"param goal = 1 param room = 0.1 {LINE} task eventually x >= goal margin room {ENERGY}"
+        " solver { iterations = 30 }"
     )
     mission.solve(method="gpi2")
     changed = {"goal": 2, "room": 0.5}

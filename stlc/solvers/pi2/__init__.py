@@ -91,7 +91,7 @@ def _warm_track(run: Run) -> Track | None:
 
 
 def _going_on(learner: Learner, settings: Any, spread: float) -> Any:
-    """After the race, explore as narrowly and penalise as hard as it ended, unless the mission says otherwise."""
+    """After the race, keep its last spread and penalty, unless the mission gives its own."""
     stated, steps = learner.run.problem.settings, learner.run.problem.steps
     covariance = stated.covariance or min(spread**2 / steps, settings.covariance)
     learner.restart(covariance, floor=settings.min_covariance * covariance / settings.covariance)

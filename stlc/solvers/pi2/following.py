@@ -1,4 +1,4 @@
-"""The guidance for a track: a tube around each body's part of it, and funnels for the mission's own predicates."""
+"""The guidance for a track: a tube for each body, and funnels for the mission's own predicates."""
 
 import math
 from dataclasses import dataclass
@@ -66,7 +66,9 @@ class Follower:
             learner.set({tube.rate: rate, tube.steepness: is_led / width})
         learner.track_by(track.states, lead=response)
         learner.watch_nearest(track.states)
-        self._set_funnels(track, manner, widths[:count, None], deepest=10 * self._horizon * rates[:count, None])
+        self._set_funnels(
+            track, manner, widths[:count, None], deepest=10 * self._horizon * rates[:count, None]
+        )
         learner.feedforward[:] = self._rest
         if track.inputs is not None and not learner.rollouts.network:
             learner.match(track.states, track.inputs)
@@ -82,4 +84,6 @@ class Follower:
         depths = np.where(is_kept, 0, depths)
         is_pushed = {"none": False, "kept": is_kept, "all": True}[manner.funnels]
         tops = learner.margins - np.where(is_pushed, widths * manner.slack, deepest)
-        learner.guide_by(self._given.filled(tops, depths, widths + depths, give=np.where(is_kept, 0, deepest)))
+        learner.guide_by(
+            self._given.filled(tops, depths, widths + depths, give=np.where(is_kept, 0, deepest))
+        )

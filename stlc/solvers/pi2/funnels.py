@@ -61,7 +61,7 @@ class GivenFunnels:
         self.complete = not (np.isnan(self.lower).any() or np.isnan(self.upper).any())
 
     def filled(self, tops: np.ndarray, depths: np.ndarray, widths: np.ndarray, give: np.ndarray) -> Funnels:
-        """What the mission leaves out lies `depths` under `tops`, is `widths` wide, and may sink by `give`."""
+        """A derived one lies `depths` under `tops`, is `widths` wide, and may sink by `give`."""
         derived = np.isnan(self.lower)
         lower = np.where(derived, np.fmin(tops - depths, self.upper - widths), self.lower)
         upper = np.where(np.isnan(self.upper), lower + widths, self.upper)

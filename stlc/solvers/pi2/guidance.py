@@ -95,10 +95,10 @@ class FunnelLaw:
         held = dict(zip(problem.u, substitute(memoryless(saturated(problem)), known)))
         columns = [[] if acts else substitute(c, held) for c, acts in zip(self.dynamics.columns, direct)]
         steer = self._augmented if self.augmented else self._practical
-        by_state, weights, depths = zip(*(steer(each, held) for each in pushed))
+        by_state, weights, steered = zip(*(steer(each, held) for each in pushed))
         turning = TURNING if self.scaled else ONE
         directions = [[dot(row, column) * turning for column in columns] for row in by_state]
-        return self._combined(inputs, pushed, directions, weights, depths)
+        return self._combined(inputs, pushed, directions, weights, steered)
 
     def _practical(self, pushed: Pushed, held: dict[Expr, Expr]) -> tuple[list[Expr], Expr, Expr]:
         """Equations 4.43 and 4.46: turn so that the other inputs, as they are, gain more.
@@ -133,7 +133,9 @@ class FunnelLaw:
         depths: Sequence[Expr],
     ) -> list[Expr]:
         sizes, combine = self._sizes, _improved if self.improved else _simple
-        directions = [[v * (size / each.rate) for v, size in zip(row, sizes)] for row, each in zip(directions, pushed)]
+        directions = [
+            [v * (size / each.rate) for v, size in zip(row, sizes)] for row, each in zip(directions, pushed)
+        ]
         actions = combine(directions, list(weights), [gain(depth) for depth in depths], len(inputs))
         return [before + _finite(action) * size for before, action, size in zip(inputs, actions, sizes)]
 

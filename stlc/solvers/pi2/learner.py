@@ -50,7 +50,9 @@ class Learner:
         instance, problem = run.instance, run.problem
         inputs, length = len(problem.u), problem.steps + 1
         self._table = empty(SERIES, len(rollouts.shared), length)
-        ends = np.cumsum([inputs, len(rollouts.bounds), len(rollouts.obstacles), len(rollouts.centres), inputs])
+        ends = np.cumsum(
+            [inputs, len(rollouts.bounds), len(rollouts.obstacles), len(rollouts.centres), inputs]
+        )
         self.feedforward, self._bounds, self._obstacles, self._centres, self._lead, _ = np.split(
             self._table[:, :length], ends
         )
@@ -66,7 +68,9 @@ class Learner:
         lanes = exploration.samples + (LANES.width if any(problem.noise) else 1)
         blocks = math.ceil(lanes / LANES.width)
         threads = 1 if instance.plant else min(run.options.threads, blocks)
-        self._workspaces = [self._workspace(rollouts.rollout, with_mean=index == threads) for index in range(threads + 1)]
+        self._workspaces = [
+            self._workspace(rollouts.rollout, with_mean=index == threads) for index in range(threads + 1)
+        ]
         self.block, self._mean = self._workspaces[0][0], self._workspaces[-1][0]
         floor = exploration.min_covariance
         self.population = Population(self._workspaces, blocks, self._factor, floor, instance.start)
@@ -125,7 +129,7 @@ class Learner:
         self._obstacles[:] = np.vstack(rows)
 
     def track_by(self, states: np.ndarray, lead: float, rate: float = 1.0) -> None:
-        """Move the tubes' centres towards where some states are `lead` later, for each step of relative degree."""
+        """Move the tubes' centres towards where some states are later, by a `lead` for each look."""
         self._track_lead, times, row = lead, self.run.problem.times, 0
         for tube in self.rollouts.tubes:
             later = times + lead * max(tube.predicate.looks, 1)

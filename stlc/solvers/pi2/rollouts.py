@@ -40,7 +40,7 @@ def rollouts_for(
 class GuidedRollouts:
     """The policy reads `rows` of a table, which has a column for each sample, and some `scalars`.
 
-    The rows are the feedforward, the funnels' `bounds`, the nearest `obstacles`, and the `centres` of the tubes.
+    The rows are the feedforward, the funnels' `bounds`, the nearest `obstacles`, and the tubes' `centres`.
     """
 
     def __init__(

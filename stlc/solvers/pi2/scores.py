@@ -7,7 +7,18 @@ import numpy as np
 
 from stlc.ir.clauses import Clause, number_of, reference
 from stlc.ir.expr import ZERO, Expr, kinds, node, substitute, total, variables
-from stlc.ir.formula import Always, And, Compare, Eventually, Exact, Formula, Or, Window, comparisons, transform
+from stlc.ir.formula import (
+    Always,
+    And,
+    Compare,
+    Eventually,
+    Exact,
+    Formula,
+    Or,
+    Window,
+    comparisons,
+    transform,
+)
 from stlc.ir.metrics import steering
 from stlc.ir.requirements import AT_FIRST_SAMPLE, Kind, task_margin
 from stlc.ir.semantics import FIRST, MARGIN, Planned, expand, final, integral

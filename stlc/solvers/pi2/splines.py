@@ -16,14 +16,21 @@ WIDEST = 0.5  # of an input's size. Where inputs saturate, nothing else holds th
 
 
 class SplineExplorer:
-    """Stands in for a learner's own `roll` and `update`. `spread` is a knot's, in units of its input's size."""
+    """Stands in for a learner's own `roll` and `update`. `spread` is a knot's, in its input's size."""
 
     def __init__(self, learner: Learner, knots: int, spread: float, rng: np.random.Generator) -> None:
         self._learner, self._rng, self.knots, self.spread = learner, rng, knots, spread
         start, steps = learner.run.instance.start, learner.run.problem.steps
         places = np.linspace(start, max(steps - 1, start + 1), knots)
-        self._basis = np.array([np.interp(np.arange(steps + 1), places, row) for row in np.eye(knots)])
-        self._size = size = knots * len(learner.feedforward)
+        hats = np.array([np.interp(np.arange(steps + 1), places, row) for row in np.eye(knots)])
+        # One more shape for each input is what the knots miss of it now, so that this too can be unlearned.
+        learner.roll_mean()
+        inputs = np.nan_to_num(learner.mean_inputs[:, start:] / learner.sizes)
+        rough = np.zeros((len(inputs), steps + 1))
+        rough[:, start:] = inputs - inputs @ np.linalg.pinv(hats[:, start:]) @ hats[:, start:]
+        rough /= np.maximum(np.abs(rough).max(axis=1, keepdims=True), 1e-4)
+        self._basis = np.array([[*hats, own] for own in rough])  # [input, shape, sample]
+        self._size = size = (knots + 1) * len(inputs)
         self._covariance, self._factor = np.eye(size), np.eye(size)
         self._path, self._whitened_path = np.zeros((2, size))
 
@@ -40,13 +47,14 @@ class SplineExplorer:
         self._draws = self._normals @ self._factor.T
         knots = self._draws.reshape(blocks, LANES.width, len(learner.feedforward), -1).transpose(0, 2, 3, 1)
         scaled = (knots * (self.spread * learner.sizes[..., None])).astype(np.float32)
-        offsets = self._basis.T.astype(np.float32) @ scaled
+        offsets = self._basis.transpose(0, 2, 1).astype(np.float32) @ scaled
         return learner.roll_with(offsets), learner.roll_mean()
 
     def update(self, weights: np.ndarray) -> None:
         learner, size = self._learner, self._size
         shift = weights @ self._draws
-        learner.feedforward += self.spread * learner.sizes * (shift.reshape(len(learner.sizes), -1) @ self._basis)
+        moves = (shift.reshape(len(learner.sizes), 1, -1) @ self._basis)[:, 0]
+        learner.feedforward += self.spread * learner.sizes * moves
 
         mass = 1 / (weights @ weights)  # the number of samples that count
         fading = (4 + mass / size) / (size + 4 + 2 * mass / size)

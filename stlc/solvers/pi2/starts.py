@@ -1,7 +1,7 @@
 """Which track to learn from, and in what manner: successive halving (Jamieson and Talwalkar, 2016).
 
-Many starts are judged by one rollout each. The better ones learn on a few knots. With each round fewer of them go
-on, for longer, and under a stiffer penalty.
+Many starts are judged by one rollout each. The better ones learn on a few knots. With each round fewer of
+them go on, for longer, and under a stiffer penalty.
 """
 
 import math
@@ -60,7 +60,7 @@ class Race:
         self._entries = max(self._round_iterations // FIRST_ITERATIONS, 2)
 
     def run(self, given: Track | None) -> float:
-        """Leave the learner with the best policy, from a `given` track or from any. Returns its last spread."""
+        """Leave the learner with the best policy, from a `given` track or any. Returns its last spread."""
         run, rng, entries = self._run, self._rng, self._entries
         routes, samples = routed(run, rng, TRACK_EFFORT), sampled(run, rng, TRACK_EFFORT)
         sources: list[Iterable[Track]] = [islice(routes, 2 * entries), islice(samples, 6 * entries)]
@@ -99,9 +99,13 @@ class Race:
         """A route is tried in several manners, and with its corners more or less rounded."""
         rng, rollouts, is_route = self._rng, self._learner.rollouts, track.inputs is None
         for _ in range(4 if is_route else 1):
-            manner = Manner.draw(rng, softest=0.9, stiffest=0 if is_route else 0.2, has_tubes=bool(rollouts.tubes))
+            manner = Manner.draw(
+                rng, softest=0.9, stiffest=0 if is_route else 0.2, has_tubes=bool(rollouts.tubes)
+            )
             rounding = self._steps * log_uniform(rng, 0.005, 0.12)
-            self._follower.follow(track.smoothed(self._run.instance.start, rounding) if is_route else track, manner)
+            self._follower.follow(
+                track.smoothed(self._run.instance.start, rounding) if is_route else track, manner
+            )
             yield self._judged()
             if self._run.over:
                 return
@@ -146,7 +150,7 @@ class Race:
         return start.explorer
 
     def _jumps(self) -> bool:
-        """Whether the mean's last rollout goes through something between samples, which rollouts do not see."""
+        """Whether the mean's last rollout jumps a wall between samples, which its scores do not show."""
         if not self._run.instance.between_samples:
             return False
         return any(slip.value < DEEP_SLIP for slip in self._run.confirm(self._learner.mean_inputs.T).slips)

@@ -1,7 +1,8 @@
 """Tracks for guidance to follow: where each body is to be at each sample. None is refined.
 
-They come from the discrete planner's routes. It sees a body as a point with a top speed among walls that stand
-still, so further tracks come from `auto`'s path-integral search, which can swing a pendulum or pass a lorry.
+They come from the discrete planner's routes. It sees a body as a point with a top speed among walls that
+stand still, so further tracks come from `auto`'s path-integral search, which can swing a pendulum or pass a
+lorry.
 """
 
 from collections.abc import Collection, Iterator
@@ -70,7 +71,9 @@ def routed(run: Run, rng: np.random.Generator, effort: float) -> Iterator[Track]
             return
         is_noisy, is_wary, is_rough, is_apart = (rng.random(4) < 0.5).tolist()
         variation = Variation(log_uniform(rng, 0.03, 0.4) * is_noisy, rng.random(), rng.uniform(0.6, 1))
-        terrain = Terrain(log_uniform(rng, 0.3, 5) * is_wary, log_uniform(rng, 0.05, 0.6) * is_rough, _key(rng))
+        terrain = Terrain(
+            log_uniform(rng, 0.3, 5) * is_wary, log_uniform(rng, 0.05, 0.6) * is_rough, _key(rng)
+        )
         request = Request(_key(rng), TOUR_EFFORT, variation, terrain, is_apart)
 
 

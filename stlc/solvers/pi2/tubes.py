@@ -11,7 +11,7 @@ from stlc.solvers.pi2.predicates import ControlAffine, Predicate
 
 @dataclass(frozen=True)
 class Tube:
-    """Its predicate's robustness is minus the distance from `centre`, and its funnel's upper bound is zero."""
+    """Its robustness is minus the distance from `centre`, and its funnel's upper bound is zero."""
 
     body: int
     columns: list[int]  # of the body's position

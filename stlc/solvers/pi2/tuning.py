@@ -40,7 +40,7 @@ def with_defaults(settings: Settings, steps: int) -> Settings:
 
 
 def prepare(learner: Learner, settings: Settings) -> PenalisedCost:
-    """Give the learner its scales, and any funnels that the mission gives. Returns J in the mission's units."""
+    """Give the learner its scales, and any funnels that the mission gives. Returns J as published."""
     run = learner.run
     given = GivenFunnels(run.instance, learner.rollouts.predicates, learner.margins)
     learner.set({DAMPING: max(settings.regularization or 0, LEAST_DAMPING)})
@@ -53,7 +53,9 @@ def prepare(learner: Learner, settings: Settings) -> PenalisedCost:
     return PenalisedCost(scores, margins, aims=margins, units=np.ones(margins.shape))
 
 
-def typical_rates(learner: Learner, predicates: Sequence[Predicate], pilot: np.ndarray, look: float) -> np.ndarray:
+def typical_rates(
+    learner: Learner, predicates: Sequence[Predicate], pilot: np.ndarray, look: float
+) -> np.ndarray:
     """How fast the inputs can change each predicate, along the `pilot` rollouts: [state, sample, rollout]."""
     samples = np.linspace(learner.run.instance.start, learner.run.problem.steps, 12).astype(int)
     leaves = learner.leaves_at(pilot[:, samples], samples[:, None]) | {LOOK: look}
@@ -89,9 +91,11 @@ def in_measured_units(objective: PenalisedCost, scores: np.ndarray) -> Penalised
 
 
 def in_clause_sizes(objective: PenalisedCost, instance: Instance) -> PenalisedCost:
-    """Count each part in units of its comparisons' size, which says more than rollouts that are far from it."""
+    """Count each part in units of its comparisons' size. Random rollouts may never come near it."""
     weights, firsts = instance.scales.weights, instance.model.clauses.first_faces
-    sizes = [1 / np.median(weights[firsts[numbers]]) if numbers else 1.0 for numbers in objective.scores.clauses]
+    sizes = [
+        1 / np.median(weights[firsts[numbers]]) if numbers else 1.0 for numbers in objective.scores.clauses
+    ]
     units = np.array(sizes).reshape(-1, 1)
     return replace(objective, aims=objective.margins + SIZED_BACK_OFF * units, units=units)
 

@@ -1,7 +1,7 @@
 """Learning on a system that can only be run from its start, such as a test rig: `solve(episodes=…)`.
 
-Plan on the model, play the plan's policy on the real system, correct the model by what happened, and plan again.
-The result is the best real episode, with the policy that played it.
+Plan on the model, play the plan's policy on the real system, correct the model by what happened, and plan
+again. The result is the best real episode, with the policy that played it.
 
 playing      one episode
 correction   the model, fitted to the episodes
@@ -32,10 +32,10 @@ from stlc.studies.episodes.room import Room
 
 GAIN = 0.01  # of the cost: what a new plan must promise, to be worth an episode once one has succeeded
 MOST_AFTER_SUCCESS = 5  # episodes
-RETREATS = 3  # plans with less room, where one with all of it is not found
+SHARES = (0.3, 0.08)  # of the room, where a plan with all of it is not found
 SOFT, STIFF = Firmness(stiffness=5), Firmness(stiffness=60, doubt=0.5)
 FIRMNESSES = (*[Firmness()] * 4, STIFF, STIFF, SOFT, SOFT)  # by the failures so far; then round again
-REPLANNING = Tuning(most_effort=1.5)
+REPLANNING = Tuning(most_effort=0.6)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ class _Attempt:
     results: Results
 
 
-def learn(instance: Instance, play: Play, budget: int, options: Options, clock: Clock, earlier: Solution | None) -> Solution:
+def learn(
+    instance: Instance, play: Play, budget: int, options: Options, clock: Clock, earlier: Solution | None
+) -> Solution:
     """`earlier` is a solution to go on from, with any episodes that it holds."""
     if instance.problem.plant:  # the real system takes its place
         problem = replace(instance.problem, plant=None)
@@ -111,24 +113,43 @@ class _Learning:
 
     def _attempt(self) -> _Attempt:
         run, nominal = self.run, self.run.instance
-        problem, forecast = self._corrector.fit(self._episodes) if self._episodes else (run.problem, nominal.forecast)
-        share = np.ones(len(self._room.amounts))
-        for retreat in range(RETREATS + 1):
-            planned = self._planned(self._room.around(problem, share), forecast)
-            plan = planned.results.best
-            assert plan
-            if plan.confirmed or run.over:
-                break
-            share = np.where(self._room.to_blame(plan), share * 0.3 * (retreat + 1 < RETREATS), share)
+        problem, forecast = (
+            self._corrector.fit(self._episodes) if self._episodes else (run.problem, nominal.forecast)
+        )
+        planned = self._with_most_room(problem, forecast)
+        plan = planned.results.best
+        assert plan
         if not plan.finite and not self._episodes:
-            raise StlcError("found no plan on the model whose states stay finite, so there is nothing to play")
+            raise StlcError(
+                "found no plan on the model whose states stay finite, so there is nothing to play"
+            )
         self._warm = Warm(np.nan_to_num(plan.states), np.nan_to_num(plan.inputs))
         firmness = FIRMNESSES[self._failures % len(FIRMNESSES)]
         law = tracking_law(planned.instance, np.nan_to_num(plan.trace), firmness)
-        if planned.instance.is_random and problem.settings.method == "auto":  # whose success rate was measured
+        if (
+            planned.instance.is_random and problem.settings.method == "auto"
+        ):  # whose success rate was measured
             law = planned.results.law or tracking_law(planned.instance, np.nan_to_num(plan.trace))
         as_nominal = replace(plan, trace=Episode(plan.states, plan.inputs).trace(nominal))
         return _Attempt(plan, policy_for(nominal, as_nominal, law), planned.results)
+
+    def _with_most_room(self, problem: Problem, forecast: Forecast | None) -> Run:
+        """Where all of it does not fit, with less in what seems to be to blame."""
+
+        def planned(share: np.ndarray | float) -> tuple[Run, bool]:
+            found = self._planned(self._room.around(problem, share), forecast)
+            return found, bool(found.results.best and found.results.best.confirmed)
+
+        roomy, is_found = planned(1.0)
+        if is_found or self.run.over or not roomy.results.best:
+            return roomy
+        bare, is_found = planned(0.0)
+        blamed = self._room.to_blame(roomy.results.best)
+        for share in SHARES if is_found else ():
+            between, is_found = planned(np.where(blamed, share, 3 * share))
+            if is_found:
+                return between
+        return bare
 
     def _planned(self, problem: Problem, forecast: Forecast | None) -> Run:
         run, structure = self.run, (problem.dynamics, len(problem.param_values))

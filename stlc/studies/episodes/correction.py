@@ -3,8 +3,8 @@
     x' = f(x, u) + Σ cᵢ termᵢ(x, u, earlier u) + d(t)
 
 The few terms are chosen from a library by stepwise regression, as in SINDy (Brunton, Proctor and Kutz, 2016):
-gains, drag, currents, delays. They hold for any plan. What they leave unexplained and the episodes repeat is d(t),
-as in iterative learning control (Arimoto, Kawamura and Miyazaki, 1984). It holds near the last plan.
+gains, drag, currents, delays. They hold for any plan. What they leave unexplained and the episodes repeat is
+d(t), as in iterative learning control (Arimoto, Kawamura and Miyazaki, 1984). It holds near the last plan.
 """
 
 import math
@@ -23,7 +23,7 @@ from stlc.ir.system import constants, system_of
 from stlc.planning.instance import Instance
 from stlc.studies.episodes.playing import Episode
 
-LONGEST_DELAY = 10  # steps
+LONGEST_DELAY = 20  # steps
 MOST_TERMS = 6  # for one state
 NEGLIGIBLE = 1e-3  # of a state's typical rate: an error that no term is spent on
 RIDGE = 1e-6
@@ -40,7 +40,7 @@ class Corrector:
         self._delays = min(LONGEST_DELAY, problem.steps // 4)
         added = variables("signal", len(problem.w) + len(problem.x) + self._delays)[len(problem.w) :]
         self._pushes, self._switches = added[: len(problem.x)], added[len(problem.x) :]
-        # What was commanded before the start is not the plan's, so a delayed input acts only from its delay on.
+        # A delayed input acts only from its delay on. What acts before that is not the plan's.
         self._switched = (np.arange(problem.steps + 1) > np.arange(self._delays)[:, None]).astype(float)
         self._library = [self._candidates(index) for index in range(len(problem.x))]
         self._uncorrected = self._corrected([{} for _ in problem.x])
@@ -65,20 +65,27 @@ class Corrector:
             earlier = leaf
             for switch in self._switches:
                 earlier = prev(earlier)
-                terms.append(substitute([effect], {leaf: earlier})[0] * switch)
+                terms.append(substitute([effect], {leaf: earlier})[0] * switch - effect)
         return [term for term in dict.fromkeys(terms) if term is not ZERO]
 
     def _corrected(self, chosen: Sequence[dict[Expr, float]]) -> Problem:
         problem = self._problem
         values = [value for terms in chosen for value in terms.values()]
-        leaves = iter(variables("param", len(problem.param_values) + len(values))[len(problem.param_values) :])
+        leaves = iter(
+            variables("param", len(problem.param_values) + len(values))[len(problem.param_values) :]
+        )
         rates = zip(problem.dynamics, chosen, self._pushes)
         return replace(
             problem,
-            dynamics=tuple(rate + dot([next(leaves) for _ in terms], terms) + push for rate, terms, push in rates),
+            dynamics=tuple(
+                rate + dot([next(leaves) for _ in terms], terms) + push for rate, terms, push in rates
+            ),
             params=(*problem.params, Variable("learned", (len(values),), len(problem.param_values))),
             param_values=(*problem.param_values, *values),
-            signals=(*problem.signals, Signal("unexplained", (len(self._pushes) + self._delays,), len(problem.w))),
+            signals=(
+                *problem.signals,
+                Signal("unexplained", (len(self._pushes) + self._delays,), len(problem.w)),
+            ),
             ranges={},
         )
 
@@ -90,7 +97,9 @@ class Corrector:
         errors = np.array([self._errors[number] for number in range(len(episodes))])
         chosen = [self._terms(index, episodes, errors[:, index]) for index in range(len(problem.x))]
         corrected = self._corrected(chosen)
-        left = np.nan_to_num([self._unexplained(corrected, each) for each in episodes[-2:]], posinf=0, neginf=0)
+        left = np.nan_to_num(
+            [self._unexplained(corrected, each) for each in episodes[-2:]], posinf=0, neginf=0
+        )
         pushes = np.array([_repeatable(left[:, index]) for index in range(len(problem.x))])
         starts = np.array([each.states[0] for each in episodes if np.isfinite(each.states[0]).all()])
         if len(starts):
@@ -116,8 +125,14 @@ class Corrector:
     def _unexplained(self, problem: Problem, episode: Episode) -> np.ndarray:
         """The d(t) with which a model makes each of an episode's steps: [state, step]."""
         system, leaves, count = system_of(problem), self._leaves(problem, episode), len(problem.x)
-        following = system.advance(self._instance.scales.fixed_substeps + 1)[:count] if problem.integrator == "rk4" else system.advance()[:count]
-        slopes = _rows([entry for row in jacobian(following, self._pushes) for entry in row], leaves, problem.steps)
+        following = (
+            system.advance(self._instance.scales.fixed_substeps + 1)[:count]
+            if problem.integrator == "rk4"
+            else system.advance()[:count]
+        )
+        slopes = _rows(
+            [entry for row in jacobian(following, self._pushes) for entry in row], leaves, problem.steps
+        )
         inverses = np.linalg.pinv(np.nan_to_num(slopes, posinf=0, neginf=0).T.reshape(-1, count, count))
         pushes = np.zeros((count, problem.steps))
         for _ in range(NEWTON_STEPS):
@@ -129,7 +144,9 @@ class Corrector:
         """For one state, with their coefficients."""
         problem, library = self._problem, self._library[index]
         everything = replace(self._uncorrected, dynamics=tuple(library))
-        width = max(problem.steps // 40, 1)  # sums over a few steps keep the relation, and lose a sensor's noise
+        width = max(
+            problem.steps // 40, 1
+        )  # sums over a few steps keep the relation, and lose a sensor's noise
         tables, floors = [], []
         for age, (episode, error) in enumerate(zip(episodes[::-1], errors[::-1])):
             leaves = self._leaves(everything, episode)
@@ -139,7 +156,9 @@ class Corrector:
             table = np.vstack([_rows(system_of(everything).causal(library), leaves, problem.steps), error])
             table = np.add.reduceat(table, np.arange(0, problem.steps, width), axis=1) / width
             table = table[:, np.isfinite(table[-1])]
-            moves = np.diff(episode.states[:, index]) / (1 if problem.integrator == "discrete" else problem.dt)
+            moves = np.diff(episode.states[:, index]) / (
+                1 if problem.integrator == "discrete" else problem.dt
+            )
             floor = NEGLIGIBLE * _size(moves[np.isfinite(moves)]) + 1e-300
             weight = FADING ** (age / 2) / (_size(table[-1]) + floor)  # so that a wild episode does not rule
             tables.append(table * weight)
@@ -158,7 +177,7 @@ def _size(values: np.ndarray) -> float:
 
 
 def _stepwise(rows: np.ndarray, target: np.ndarray, floor: float) -> dict[int, float]:
-    """The few rows that explain a target, with their coefficients. Squared errors under `floor` are as good as none.
+    """The few rows that explain a target, with their coefficients. An error under `floor` counts as none.
 
     Rows are added, dropped and swapped while that lowers a stern form of Schwarz's criterion.
     """
@@ -188,11 +207,14 @@ def _stepwise(rows: np.ndarray, target: np.ndarray, floor: float) -> dict[int, f
 def _repeatable(errors: np.ndarray) -> np.ndarray:
     """Of one state's errors in the last episode or two, what the next may be expected to have too.
 
-    The slow part is kept. The quick part is kept as far as the two episodes agree on it, which noise does not.
+    The slow part is kept. The quick part is kept as far as the two episodes agree on it, which noise does
+    not.
     """
     reach = max(errors.shape[1] // 25, 1)
     kernel = np.hanning(2 * reach + 3)[1:-1]
-    slow = np.array([np.convolve(np.pad(row, reach, "symmetric"), kernel / kernel.sum(), "valid") for row in errors])
+    slow = np.array(
+        [np.convolve(np.pad(row, reach, "symmetric"), kernel / kernel.sum(), "valid") for row in errors]
+    )
     quick = errors - slow
     if len(errors) < 2:
         return slow[-1]

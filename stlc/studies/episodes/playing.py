@@ -27,7 +27,7 @@ class Episode(NamedTuple):
 
 
 class _Recorder(Policy):
-    """A policy that notes the inputs that it gives in each step. A rig may measure other states than it logs."""
+    """It notes the inputs that it gives, since a rig may measure other states than it logs."""
 
     given: dict[int, list[np.ndarray]]
 
@@ -56,7 +56,9 @@ def played(play: Play, policy: Policy, steps: int) -> Episode:
         # A policy that ran in another process was not recorded, and gives the same inputs here.
         replayed = again(sample * policy.dt, states[sample])
         given = np.array(recorder.given.get(sample, [replayed]))
-        inputs[sample] = given[0] + (given - given[0]).mean(axis=0) if given.shape[1] == policy.inputs else replayed
+        inputs[sample] = (
+            given[0] + (given - given[0]).mean(axis=0) if given.shape[1] == policy.inputs else replayed
+        )
     inputs[-1] = inputs[-2]
     return Episode(states, inputs)
 

@@ -8,6 +8,7 @@ from stlc.ir.clauses import number_of
 from stlc.ir.expr import ZERO, Expr, evaluate, kinds, variables
 from stlc.ir.formula import Compare, Formula, comparisons, normal_form, transform
 from stlc.ir.problem import Limit, Problem, Variable
+from stlc.ir.requirements import Invariant, Requirement
 from stlc.planning.instance import Instance
 from stlc.planning.plan import Plan
 
@@ -26,7 +27,7 @@ class Room:
         self.amounts = self._least.copy()
         self._tightened: dict[int, tuple[Limit, ...]] = {}
 
-    def around(self, problem: Problem, share: np.ndarray) -> Problem:
+    def around(self, problem: Problem, share: np.ndarray | float) -> Problem:
         """A corrected mission that asks for a share of each amount."""
         amounts, first = (self.amounts * share).tolist(), len(problem.param_values)
         if first not in self._tightened:
@@ -34,7 +35,9 @@ class Room:
             self._tightened[first] = tuple(map(self._tighter, problem.limits, leaves))
         return replace(
             problem,
-            tasks=tuple(replace(task, margin=task.margin + more) for task, more in zip(problem.tasks, amounts)),
+            tasks=tuple(
+                replace(task, margin=task.margin + more) for task, more in zip(problem.tasks, amounts)
+            ),
             limits=self._tightened[first],
             margin=problem.margin + amounts[-1],
             params=(*problem.params, Variable("room", (self._limits,), first)),
@@ -79,6 +82,7 @@ def _sizes(instance: Instance) -> np.ndarray:
     """Of the smallest comparison of each."""
     problem, requirements, table = instance.problem, instance.model.requirements, instance.model.clauses
     sizes = np.full(len(problem.tasks) + len(problem.limits) + 1, np.inf)
+    clauses: list[tuple[Invariant | Requirement, tuple[int, ...]]]
     clauses = [(each, each.clauses) for each in requirements.invariants]
     clauses += [(each, tuple(map(number_of, comparisons(each.tree)))) for each in requirements.trees]
     for each, numbers in clauses:

@@ -65,7 +65,9 @@ class Falsification:
                 target /= ATTEMPT
             check_outputs(target, self.input_files)
             trajectory, report, result = (target / name for name in FILES)
-            page = check_page(problem.title or "stlc falsify", problem.source.text, [(self.check, drawings(self.check))])
+            page = check_page(
+                problem.title or "stlc falsify", problem.source.text, [(self.check, drawings(self.check))]
+            )
             write_whole({trajectory: to_csv(self.trace), report: page, result: to_json(self.result) + "\n"})
         return target
 

@@ -1,14 +1,17 @@
 """Which stimulus to simulate next. Three kinds of proposal take turns, and one that gains gets more turns.
 
-    predicted   the best that an evolutionary search finds on a surrogate
-    varied      one change to a stimulus that came near
-    drawn       a new one, mostly at the ends of its ranges
+predicted   the best that an evolutionary search finds on a surrogate
+varied      one change to a stimulus that came near
+drawn       a new one, mostly at the ends of its ranges
 """
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from stlc.errors import StlcError
 from stlc.ir.expr import Expr
 from stlc.ir.problem import Problem
 from stlc.studies.falsify.stimuli import Space, Stimuli, joined
@@ -45,8 +48,9 @@ class Search:
         self._structure = Structure(lags=2, is_filtered=False, bend=0.0, ridge=1e-6, key=0)
         self._tried: set[bytes] = set()
 
-    def record(self, stimulus: Stimuli, trace: Trace) -> np.ndarray:
-        """Returns the trace's score for each target."""
+    def record(self, stimulus: Stimuli, columns: Mapping[str, np.ndarray]) -> bool:
+        """Returns whether the run may be a counterexample, or is some target's nearest miss."""
+        trace = self._read(columns)
         if not self.trials:
             self._lay_out_grid(trace)
         times = self._grid.times
@@ -62,7 +66,16 @@ class Search:
         best = self.scores[:-1].min(axis=0, initial=np.inf)
         has_gained = (self.scores[-1] < best - 0.02 * np.abs(best)).any() and len(self.trials) > 1
         self._credits[self._kind] = FADING * self._credits[self._kind] + has_gained
-        return self.scores[-1]
+        return bool((self.scores[-1] <= np.maximum(best, 0)).any())
+
+    def _read(self, columns: Mapping[str, np.ndarray]) -> Trace:
+        """Signals that no task reads still tell the surrogate of the system's state."""
+        problem = self._problem
+        if self.trials:
+            return read_trace(problem, columns, self.trials[0].trace.rows)
+        with suppress(StlcError):
+            return read_trace(problem, columns, [*problem.x, *problem.w, *problem.u])
+        return read_trace(problem, columns, self.targets.reads)
 
     def _lay_out_grid(self, trace: Trace) -> None:
         problem, segments = self._problem, self.space.segments
@@ -88,7 +101,9 @@ class Search:
         """One that was not tried before, if such a one is found."""
         rng, space = self._rng, self.space
         if not self.trials:
-            return space.admitted(space.draw(1, fewest_pieces=5))  # a surrogate learns most from many switches
+            return space.admitted(
+                space.draw(1, fewest_pieces=5)
+            )  # a surrogate learns most from many switches
         target = self._target()
         credits = self._credits + LEAST_CREDITS
         self._kind = int(rng.choice(len(credits), p=credits / credits.sum()))
@@ -140,7 +155,7 @@ class Search:
         return population.pick(scores.argsort(kind="stable"))
 
     def _best_structure(self, fitted: list[int]) -> Structure:
-        """The last one or a new one, whichever best predicts the comparisons of trials that it has not seen."""
+        """The last one or a new one, whichever best predicts the comparisons of unseen trials."""
         tested = fitted[: len(fitted) // 2 + 1 : 3]
         known = [index for index in fitted if index not in tested] or fitted
         stimuli, outputs = self._data(tested)

@@ -92,7 +92,9 @@ class Space:
         """As the limits leave them."""
         if self._is_box:
             return stimuli
-        return Stimuli(np.array([self.levels_of(self.inputs(each)) for each in stimuli.levels]), stimuli.params)
+        return Stimuli(
+            np.array([self.levels_of(self.inputs(each)) for each in stimuli.levels]), stimuli.params
+        )
 
     def levels_of(self, inputs: np.ndarray) -> np.ndarray:
         return _normalised(inputs[self._firsts], self._bounds)

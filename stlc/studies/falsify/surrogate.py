@@ -1,8 +1,8 @@
 """A stand-in for the system, learned from its traces, on which trying a stimulus costs next to nothing.
 
-It is a NARX model (Leontaritis and Billings, 1985): the outputs' next change is linear in their recent values,
-in filtered inputs and the params, and in random features of those (Rahimi and Recht, 2007). Every step of every
-trace is a datum, so a few simulations say far more than their robustness does.
+It is a NARX model (Leontaritis and Billings, 1985): the outputs' next change is linear in their recent
+values, in filtered inputs and the params, and in random features of those (Rahimi and Recht, 2007). Every
+step of every trace is a datum, so a few simulations say far more than their robustness does.
 """
 
 from dataclasses import dataclass
@@ -72,7 +72,9 @@ class Surrogate:
             for constant in TIME_CONSTANTS:
                 parts.append(np.tril(np.exp(-np.abs(ages) / constant)) @ inputs / (constant * self._steps))
             parts.append(np.broadcast_to(3 * ages[:, :1] - 1.5, (count, self._steps, 1)))
-        return np.concatenate([*parts, _with_one(stimuli.params)[:, None].repeat(self._steps, axis=1)], axis=2)
+        return np.concatenate(
+            [*parts, _with_one(stimuli.params)[:, None].repeat(self._steps, axis=1)], axis=2
+        )
 
     def _features(self, rows: np.ndarray) -> np.ndarray:
         rows = rows * self._scales

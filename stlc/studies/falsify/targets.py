@@ -79,7 +79,10 @@ class Targets:
     def scores(self, target: int, trace: Trace, params: np.ndarray) -> np.ndarray:
         """For each trace of a batch. `params` has a row for each."""
         size = trace.grid.size
-        rows = {leaf: values[:, None].repeat(size, axis=1) for leaf, values in zip(self._params.values(), params.T)}
+        rows = {
+            leaf: values[:, None].repeat(size, axis=1)
+            for leaf, values in zip(self._params.values(), params.T)
+        }
         rows |= {self._weights[test]: np.full(size, 1 / spread) for test, spread in self._spreads.items()}
         found = self._evaluators[target].first(replace(trace, rows={**trace.rows, **rows}))
         return np.broadcast_to(np.nan_to_num(found, nan=1e30, posinf=1e30, neginf=-1e30), len(params))
@@ -88,4 +91,8 @@ class Targets:
 def _parts(formula: Formula) -> list[Formula]:
     if isinstance(formula, Always):
         return [replace(formula, body=part) for part in _parts(formula.body)]
-    return [piece for part in conjuncts(formula) for piece in _parts(part)] if isinstance(formula, And) else [formula]
+    return (
+        [piece for part in conjuncts(formula) for piece in _parts(part)]
+        if isinstance(formula, And)
+        else [formula]
+    )
