@@ -96,6 +96,24 @@ def test_the_laws_against_their_equations(law):
         )
 
 
+def test_the_augmented_law_against_equation_4_17():
+    """With one predicate, |v| = |cos e| for a heading that is e off the goal's bearing."""
+    mission = stlc.parse("""horizon 2 step 0.1  state p = [0, 0]  state heading = 0  input speed  input turn
+        dynamics { p' = speed * [cos(heading), sin(heading)]  heading' = 5 * turn }
+        predicate goal = norm(p - [3, 0]) <= 0.2  task eventually goal
+        funnel goal { lower = -2  upper = 0.2 }
+        solver { method = gpi2  steering = aug  regularization = 0.2  covariance = 1e-3 }""")
+    errors = np.linspace(-3, 3, 21)
+    with learner_of(mission) as learner:
+        turns = learner.along(np.array([0 * errors, 0 * errors, errors]))[0][1]
+    v_aug = -5 * np.sign(np.cos(errors)) * np.sin(errors)
+    (kappa,) = evaluate(
+        [gain(var("depth"))], {var("depth"): np.maximum(0.9 - np.abs(np.cos(errors)), 0) / 0.8}
+    )
+    np.testing.assert_allclose(turns, kappa * v_aug / (v_aug**2 + 0.2), atol=1e-6)
+    assert np.abs(turns).max() > 0.2
+
+
 def test_the_update_is_the_weighted_mean_and_covariance():
     shares = np.random.default_rng(0).dirichlet(np.ones(40))
     with learner_of(load("convoy")) as learner:

@@ -30,7 +30,7 @@ class SplineExplorer:
         rough[:, start:] = inputs - inputs @ np.linalg.pinv(hats[:, start:]) @ hats[:, start:]
         rough /= np.maximum(np.abs(rough).max(axis=1, keepdims=True), 1e-4)
         self._basis = np.array([[*hats, own] for own in rough])  # [input, shape, sample]
-        self._size = size = (knots + 1) * len(inputs)
+        self.size = size = (knots + 1) * len(inputs)
         self._covariance, self._factor = np.eye(size), np.eye(size)
         self._path, self._whitened_path = np.zeros((2, size))
 
@@ -43,7 +43,7 @@ class SplineExplorer:
         """The scores of new samples, and of the mean."""
         learner = self._learner
         blocks = math.ceil(learner.exploration.samples / LANES.width)
-        self._normals = self._rng.standard_normal((blocks * LANES.width, self._size))
+        self._normals = self._rng.standard_normal((blocks * LANES.width, self.size))
         self._draws = self._normals @ self._factor.T
         knots = self._draws.reshape(blocks, LANES.width, len(learner.feedforward), -1).transpose(0, 2, 3, 1)
         scaled = (knots * (self.spread * learner.sizes[..., None])).astype(np.float32)
@@ -51,7 +51,7 @@ class SplineExplorer:
         return learner.roll_with(offsets), learner.roll_mean()
 
     def update(self, weights: np.ndarray) -> None:
-        learner, size = self._learner, self._size
+        learner, size = self._learner, self.size
         shift = weights @ self._draws
         moves = (shift.reshape(len(learner.sizes), 1, -1) @ self._basis)[:, 0]
         learner.feedforward += self.spread * learner.sizes * moves

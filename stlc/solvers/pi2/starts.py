@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,8 @@ FINER_ROUND = 2  # from which a start has twice the knots
 MOST_PARAMETERS = 100  # knots times inputs, past which the covariance takes too long to learn
 SPREADS = (0.03, 0.01)  # of a knot, in its input's size: at first, and on the finer knots
 DISCRIMINATION = 6
+AGREEING, SAME_VALUE = 5, 3e-3  # starts, and the share of the cost within which they must lie
+PATIENCE, LEAST_GAIN = 30, 3e-4  # iterations, and one more for each parameter; a share of the cost
 DEEP_SLIP = -0.02  # of a clause's size: a plan that fails by more between samples has jumped a wall
 
 
@@ -70,18 +72,28 @@ class Race:
         self._rescale([start for group in groups for starts in group for start in starts], PENALTIES[0])
         screened = partial(self._value, SCREENING_PENALTY)
         field: list[Start] = []
-        for group in groups:
-            field += sorted((min(starts, key=screened) for starts in group), key=screened)[: entries // 2 + 1]
+        ranked = [sorted((min(starts, key=screened) for starts in group), key=screened) for group in groups]
+        for places in islice(zip_longest(*ranked), entries // 2 + 1):  # the sources take turns
+            field += filter(None, places)
 
         entered = len(field)
         for number, (share, penalty) in enumerate(zip(SURVIVORS, PENALTIES)):
             field = field[: math.ceil(share * entered) or 1]
             count = self._round_iterations // len(field)
-            field = [self._learned(start, number, count) for start in field]
-            field.sort(key=lambda start: (start.jumps, self._value(penalty, start)))
+            field = self._round(field, number, count)
             self._rescale(field, penalty)
         self._learner.restore(field[0].policy)
         return field[0].explorer.typical_spread if field[0].explorer else SPREADS[0]
+
+    def _round(self, field: list[Start], number: int, count: int) -> list[Start]:
+        """The best first. It ends early once several starts agree on the best value."""
+        value, done = partial(self._value, PENALTIES[number]), []
+        for start in field:
+            done.append(self._learned(start, number, count))
+            values = sorted(value(each) for each in done if not each.jumps)
+            if len(values) > AGREEING and values[AGREEING - 1] < values[0] + SAME_VALUE:
+                break
+        return sorted(done, key=lambda start: (start.jumps, value(start)))
 
     def _objective(self) -> PenalisedCost:
         return replace(self._means.objective, cost_unit=self._cost_unit)
@@ -126,15 +138,20 @@ class Race:
             return start
         learner.restore(start.policy)
         explorer = self._explorer(start, number)
-        ends = penalty / PENALTY_RISE, penalty
+        ends = penalty / PENALTY_RISE if number < FINER_ROUND else penalty, penalty
         settings = replace(self._settings, iterations=count, penalty=ends, discrimination=DISCRIMINATION)
         best, is_noisy = start, any(self._run.problem.noise)
+        least, idle = self._value(penalty, start), 0
         for mean in iterations(learner, self._objective, settings, explorer):
             if number == len(PENALTIES) - 1:
                 self._means.see(mean)
+            value = self._objective()(mean, penalty)[0]
             # The mean meets no noise, so under noise a better score may only mean less room.
-            if is_noisy or self._objective()(mean, penalty)[0] < self._value(penalty, best):
+            if is_noisy or value < self._value(penalty, best):
                 best = Start(learner.checkpoint(), mean)
+            least, idle = (value, 0) if value < least - LEAST_GAIN else (least, idle + 1)
+            if idle > PATIENCE + explorer.size and explorer.typical_spread < SPREADS[1] and not is_noisy:
+                break
         if best is start:
             explorer.spread *= 0.3
         learner.restore(best.policy)
