@@ -27,7 +27,8 @@ EFFORT = 0.008  # seconds of a typical core, for each of the mission's `iteratio
 FEWEST_ITERATIONS = 4  # likewise, however much they cost
 TRACK_EFFORT = 0.4  # for each source of tracks
 PENALTIES = (1e4, 2e5, 5e6, 1e8)  # at the end of each round
-SCREENING_PENALTY = 100.0  # mild, since learning mends a near miss
+ROUND_SHARES = (0.25, 0.2, 0.4, 0.15)  # of the iterations
+SCREENING_PENALTIES = (1e2, 1e6)  # learning mends most near misses, but not all
 PENALTY_RISE = 20  # within a round
 FIRST_ITERATIONS = 40  # of each start
 SURVIVORS = (1, 0.3, 0.1, 0)  # the share of the starts in each round
@@ -40,7 +41,7 @@ PATIENCE, LEAST_GAIN = 30, 3e-4  # iterations, and one more for each parameter; 
 DEEP_SLIP = -0.02  # of a clause's size: a plan that fails by more between samples has jumped a wall
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Start:
     policy: Checkpoint
     scores: np.ndarray  # of its rollout, or of several under noise
@@ -58,8 +59,8 @@ class Race:
         self._most_knots = max(min(self._steps, MOST_PARAMETERS // inputs), min(self._steps, 5), 2)
         each = 3.6e-4 + self._steps * (2.4e-7 * (inputs + 1) + 2e-4 * bool(run.instance.plant))
         total = settings.iterations * max(EFFORT / each, FEWEST_ITERATIONS)
-        self._round_iterations = int(min(total, 1e4) / len(PENALTIES))
-        self._entries = max(self._round_iterations // FIRST_ITERATIONS, 2)
+        self._iterations = int(min(total, 1e4))
+        self._entries = max(int(ROUND_SHARES[0] * self._iterations) // FIRST_ITERATIONS, 2)
 
     def run(self, given: Track | None) -> float:
         """Leave the learner with the best policy, from a `given` track or any. Returns its last spread."""
@@ -70,17 +71,20 @@ class Race:
             sources = [[given] * entries]
         groups = [[list(self._tried(track)) for track in tracks] for tracks in sources]
         self._rescale([start for group in groups for starts in group for start in starts], PENALTIES[0])
-        screened = partial(self._value, SCREENING_PENALTY)
-        field: list[Start] = []
-        ranked = [sorted((min(starts, key=screened) for starts in group), key=screened) for group in groups]
-        for places in islice(zip_longest(*ranked), entries // 2 + 1):  # the sources take turns
-            field += filter(None, places)
+        mild, stiff = (partial(self._value, penalty) for penalty in SCREENING_PENALTIES)
+        ranked = [
+            sorted((min(starts, key=value) for starts in group), key=value)
+            for value in (mild, stiff)
+            for group in groups
+        ]
+        field = _in_turn(ranked)[: entries + 2]
 
         entered = len(field)
-        for number, (share, penalty) in enumerate(zip(SURVIVORS, PENALTIES)):
+        for number, (share, effort, penalty) in enumerate(zip(SURVIVORS, ROUND_SHARES, PENALTIES)):
             field = field[: math.ceil(share * entered) or 1]
-            count = self._round_iterations // len(field)
-            field = self._round(field, number, count)
+            if number == FINER_ROUND and self._iterations and not run.over:
+                field += [self._followed_anew(field[0])]
+            field = self._round(field, number, int(effort * self._iterations) // len(field))
             self._rescale(field, penalty)
         self._learner.restore(field[0].policy)
         return field[0].explorer.typical_spread if field[0].explorer else SPREADS[0]
@@ -93,7 +97,12 @@ class Race:
             values = sorted(value(each) for each in done if not each.jumps)
             if len(values) > AGREEING and values[AGREEING - 1] < values[0] + SAME_VALUE:
                 break
-        return sorted(done, key=lambda start: (start.jumps, value(start)))
+        # A start that stays a little short may be on a plateau, so those that meet their aims go on too.
+        penalties = min(100 * PENALTIES[number], PENALTIES[-1]), PENALTIES[number]
+        return _in_turn([sorted(done, key=partial(self._rank, penalty)) for penalty in penalties])
+
+    def _rank(self, penalty: float, start: Start) -> tuple[bool, float]:
+        return start.jumps, self._value(penalty, start)
 
     def _objective(self) -> PenalisedCost:
         return replace(self._means.objective, cost_unit=self._cost_unit)
@@ -122,6 +131,18 @@ class Race:
             if self._run.over:
                 return
 
+    def _followed_anew(self, start: Start) -> Start:
+        """The same rollout under other feedback, which may let it learn what it could not."""
+        learner = self._learner
+        learner.restore(start.policy)
+        learner.roll_mean()
+        track = Track(np.nan_to_num(learner.mean_states), inputs=learner.mean_inputs)
+        manner = Manner.draw(self._rng, stiffest=0.3, softest=0.8, has_tubes=bool(learner.rollouts.tubes))
+        self._follower.follow(track, manner)
+        knots = start.explorer.knots if start.explorer else 0
+        explorer = SplineExplorer(learner, min(max(knots, 20), self._most_knots), SPREADS[0], self._rng)
+        return replace(self._judged(), explorer=explorer)
+
     def _judged(self) -> Start:
         """The learner's policy as it is now."""
         learner, problem = self._learner, self._run.problem
@@ -138,7 +159,7 @@ class Race:
             return start
         learner.restore(start.policy)
         explorer = self._explorer(start, number)
-        ends = penalty / PENALTY_RISE if number < FINER_ROUND else penalty, penalty
+        ends = penalty / PENALTY_RISE if number <= FINER_ROUND else penalty, penalty
         settings = replace(self._settings, iterations=count, penalty=ends, discrimination=DISCRIMINATION)
         best, is_noisy = start, any(self._run.problem.noise)
         least, idle = self._value(penalty, start), 0
@@ -171,3 +192,8 @@ class Race:
         if not self._run.instance.between_samples:
             return False
         return any(slip.value < DEEP_SLIP for slip in self._run.confirm(self._learner.mean_inputs.T).slips)
+
+
+def _in_turn(rankings: list[list[Start]]) -> list[Start]:
+    """The first of each, then the second of each, and so on, with no start twice."""
+    return list(dict.fromkeys(start for places in zip_longest(*rankings) for start in places if start))

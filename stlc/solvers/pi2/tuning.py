@@ -91,12 +91,11 @@ def in_measured_units(objective: PenalisedCost, scores: np.ndarray) -> Penalised
 
 
 def in_clause_sizes(objective: PenalisedCost, instance: Instance) -> PenalisedCost:
-    """Count each part in units of its comparisons' size. Random rollouts may never come near it."""
-    weights, firsts = instance.scales.weights, instance.model.clauses.first_faces
-    sizes = [
-        1 / np.median(weights[firsts[numbers]]) if numbers else 1.0 for numbers in objective.scores.clauses
-    ]
-    units = np.array(sizes).reshape(-1, 1)
+    """Count each part in units of its smallest comparison's size."""
+    table = instance.model.clauses
+    owners = np.repeat(np.arange(table.count), table.face_counts)
+    faces = (instance.scales.weights[np.isin(owners, numbers)] for numbers in objective.scores.clauses)
+    units = np.array([1 / weights.max() if len(weights) else 1.0 for weights in faces]).reshape(-1, 1)
     return replace(objective, aims=objective.margins + SIZED_BACK_OFF * units, units=units)
 
 
