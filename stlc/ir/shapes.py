@@ -131,7 +131,7 @@ def _instantiate(shape: Shape, leaves: Sequence[Expr]) -> Formula:
     return values[-1]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Fold:
     """A loop over members: `body` gives the next value of `ACCUMULATED` from one member's slots."""
 

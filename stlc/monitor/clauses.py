@@ -1,6 +1,6 @@
 """A task as clauses: the parts of its outermost `and`. Each runs alone, so that memory stays small."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -23,11 +23,12 @@ from stlc.ir.formula import (
 )
 from stlc.ir.limits import tolerant
 from stlc.ir.problem import Problem
+from stlc.ir.shapes import families, is_propositional
 from stlc.monitor import rewriting
 from stlc.monitor.evaluation import Evaluator
 from stlc.monitor.explanation import Explainer
 from stlc.monitor.results import VERDICTS, TaskResult
-from stlc.monitor.semantics import TIE, Robustness, Verdict
+from stlc.monitor.semantics import TIE, Robustness, Verdict, can_roll
 from stlc.monitor.timeline import Timeline
 
 GROUP = 16  # comparisons to a clause: a long `and` then compiles one small kernel, not a huge one
@@ -37,6 +38,10 @@ class ToRounding(Verdict):
     """The verdict of a limit."""
 
     meaning = "limit"
+
+    def can_roll(self, formula: Formula) -> bool:
+        """Its slack may be a scan, which no loop can hold."""
+        return False
 
     def compare(self, formula: Compare) -> Expr:
         return Verdict().lower(tolerant(formula))
@@ -109,7 +114,7 @@ class Clause:
     def check(self, timeline: Timeline) -> TaskResult:
         why = self.explainer(timeline)
         robustness, truth = (float(row[0]) + 0.0 for row in why.run.outputs)
-        fired = why.triggers(self.formula, {(self.formula, True, 0): (0, 1)})
+        fired = why.triggers(self.formula, {(self.formula, True, 0): (0, 1)}) if self.implications else {}
         return TaskResult(
             verdict=VERDICTS[int(np.sign(truth)) + 1],
             robustness=robustness,
@@ -142,10 +147,42 @@ def split(formula: Formula) -> list[Formula]:
         # body is split, where that can lower the robustness of an inconclusive task and changes no other.
         parts = split(formula.body) if len(comparisons(formula)) > GROUP else []
         return [replace(formula, body=part) for part in parts] if len(parts) > 1 else [formula]
-    parts = conjuncts(formula)
+    parts = _merged(conjuncts(formula))
     timed = [part for part in parts if is_temporal(part)]
     plain = [part for part in parts if not is_temporal(part)]
-    if len(parts) < 2 or (not timed and len(plain) <= GROUP):
+    size = len(plain) if _will_roll(plain) else GROUP
+    if not timed and len(plain) <= size:
         return [formula]
-    groups = [And(tuple(plain[first : first + GROUP])) for first in range(0, len(plain), GROUP)]
+    if len(parts) == 1 and parts[0] is formula:
+        return [formula]
+    groups = [And(tuple(plain[first : first + size])) for first in range(0, len(plain), size)]
     return [*groups, *(piece for part in timed for piece in split(part))]
+
+
+def _merged(parts: list[Formula]) -> list[Formula]:
+    """An `always` for each of many obstacles becomes one for them all."""
+    groups: dict[Window, list[Always]] = {}
+    for part in parts:
+        if isinstance(part, Always):
+            groups.setdefault(part.window, []).append(part)
+    for first, *others in groups.values():
+        bodies = tuple(each.body for each in (first, *others))
+        if _will_roll(bodies):
+            gone = set(others)
+            parts = [
+                replace(first, body=And(bodies)) if each is first else each
+                for each in parts
+                if each not in gone
+            ]
+    return parts
+
+
+def _will_roll(parts: Sequence[Formula]) -> bool:
+    """Whether they are many of a few shapes, and so become loops. It goes by a sample of them."""
+    if len(parts) <= 4 * GROUP:
+        return False
+    sample = [normal_form(part) for part in parts[:: len(parts) // (2 * GROUP)]]
+    if not all(map(is_propositional, sample)):
+        return False
+    shapes = families(sample)
+    return 4 * len(shapes) <= len(sample) and all(can_roll(each.template) for each in shapes)

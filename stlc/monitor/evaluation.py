@@ -10,10 +10,11 @@ import numpy as np
 
 from stlc.codegen.emit import SERIES, Layout
 from stlc.codegen.native import empty
-from stlc.ir.expr import ONE, TIME, Expr, evaluate, node, rewrite, substitute, var, variables, walk
+from stlc.ir.expr import ONE, TIME, Expr, const, evaluate, node, rewrite, substitute, var, variables, walk
 from stlc.ir.operators import OPERATORS
 from stlc.ir.problem import Problem
 from stlc.ir.semantics import MARGIN, STEP
+from stlc.ir.shapes import Family
 from stlc.ir.words import WORDS
 from stlc.monitor.rewriting import RECORDED
 from stlc.monitor.semantics import TIE
@@ -35,7 +36,7 @@ class Evaluator:
 
     def __init__(self, problem: Problem, outputs: Sequence[Expr]) -> None:
         nodes = walk(outputs)
-        timed = rewrite(nodes, by_the_clock)
+        timed = rewrite(nodes, lambda expr: by_the_clock(expr) or _with_values(expr, problem))
         leaves = [expr for expr in walk(timed) if expr.op in ("var", "const")]
         self.values = problem.bindings | {STEP: 1.0, MARGIN: problem.margin}
         self.reads = [leaf for leaf in leaves if leaf.kind in ROWS or leaf in (TIME, GAP, INDEX)]
@@ -100,6 +101,14 @@ class Evaluation:
     def stored(self, scan: Expr, sample: int) -> float | None:
         """None if the formula was simplified so that it does not read this scan."""
         return float(self.values([scan], sample, sample + 1)[0, 0]) if scan in self._generic else None
+
+    def of_members(self, value: Expr, family: Family, sample: int) -> np.ndarray:
+        """An expression of a family's slots, for each member at one sample."""
+        leaves = list({leaf: None for member in family.leaves for leaf in member})
+        rows = [leaf for leaf in leaves if leaf.op != "const" and leaf not in self._scalars]
+        known = self._scalars | dict(zip(rows, self.values(rows, sample, sample + 1)[:, 0]))
+        table = np.array([[known.get(leaf, leaf.data) for leaf in member] for member in family.leaves])
+        return np.broadcast_to(evaluate([value], dict(zip(family.slots, table.T)))[0], len(family.members))
 
     def values(self, exprs: Sequence[Expr], start: int, stop: int) -> np.ndarray:
         """One row an expression, for samples [start, stop)."""
@@ -171,6 +180,17 @@ def _program(outputs: tuple[Expr, ...], rows: int, scalars: int) -> Program:
 def _is_a_quantity(leaf: Expr) -> bool:
     """Zero, a tie, one and infinity stay in the code, since the semantics is made of them."""
     return leaf.op == "const" and 2 * TIE < abs(leaf.data) < np.inf and abs(leaf.data) != 1
+
+
+def _with_values(loop: Expr, problem: Problem) -> Expr | None:
+    """A loop's table with numbers for its params. They are data, so its kernel does not depend on them."""
+    if loop.op != "fold":
+        return None
+    values = problem.bindings
+    table = tuple(
+        tuple(const(values[each]) if each in values else each for each in row) for row in loop.data.scalars
+    )
+    return node("fold", loop.args, replace(loop.data, scalars=table))
 
 
 def by_the_clock(expr: Expr) -> Expr | None:

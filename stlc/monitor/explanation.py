@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -30,6 +30,7 @@ from stlc.ir.formula import (
     subformulas,
 )
 from stlc.ir.operators import OPERATORS
+from stlc.ir.shapes import families, is_propositional
 from stlc.ir.words import WORDS
 from stlc.monitor.evaluation import Evaluation
 from stlc.monitor.results import Evidence, union
@@ -328,8 +329,21 @@ class Explainer:
         self, formulas: Sequence[Formula], at: int, measure: Measure, outermost: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """Their values and their truths at one sample."""
-        values = list(map(measure.value if outermost else measure.operand, formulas))
-        return self.run.values(values, at, at + 1)[:, 0], self._truths(formulas, at, at + 1)[:, 0]
+        lower = measure.value if outermost else measure.operand
+        return self._at_sample(formulas, at, lower), self._at_sample(formulas, at, self.verdict.value)
+
+    def _at_sample(
+        self, formulas: Sequence[Formula], at: int, lower: Callable[[Formula], Expr]
+    ) -> np.ndarray:
+        """Many of one shape are computed from their template, and never lowered one by one."""
+        found: dict[Formula, float] = {}
+        if len(formulas) > semantics.MANY:
+            for family in families(filter(is_propositional, formulas)):
+                if len(family.members) >= semantics.MANY and self.verdict.can_roll(family.template):
+                    found |= zip(family.members, self.run.of_members(lower(family.template), family, at))
+        rest = [formula for formula in formulas if formula not in found]
+        found |= zip(rest, self.run.values(list(map(lower, rest)), at, at + 1)[:, 0])
+        return np.array([found[formula] for formula in formulas])
 
 
 def scores(keep: np.ndarray, goal: np.ndarray) -> np.ndarray:

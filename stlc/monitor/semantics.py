@@ -6,13 +6,17 @@ false values and the true ones, so that `min` and `max` are Kleene's `and` and `
 
 import math
 import sys
+from functools import reduce
 
 from stlc.ir import semantics
-from stlc.ir.expr import ONE, TIME, ZERO, Expr, Operand, node, rewrite
-from stlc.ir.formula import And, Compare, Formula, Or, Temporal, Window, is_temporal
+from stlc.ir.expr import ONE, TIME, ZERO, Expr, Operand, kinds, node, operands, rewrite, substitute, walk
+from stlc.ir.formula import And, Compare, Formula, Or, Temporal, Window, comparisons, is_temporal
+from stlc.ir.operators import OPERATORS
+from stlc.ir.shapes import ACCUMULATED, VARYING, families, fold
 from stlc.ir.words import word
 from stlc.monitor.rewriting import given, hole_of
 
+LONG_CHAIN = 64  # terms
 TIE = sys.float_info.min  # stands for a robustness of zero, with the sign of its truth
 
 
@@ -30,7 +34,20 @@ def in_hole(hole: int, inside: Operand, outside: Operand) -> Expr:
     return TIME.below(given(hole, "start"), outside, TIME.below(given(hole, "end"), inside, outside))
 
 
+def can_roll(template: Formula) -> bool:
+    """Whether a family reads only its own sample's rows and params, and has no loop of its own."""
+    values = [part.value for part in comparisons(template)]
+    corners = sum(expr.op in ("min", "max") for expr in walk(values))
+    return kinds(*values) <= {*VARYING, "param"} and corners < LONG_CHAIN
+
+
 class _OnLogs(semantics.Robustness):
+    def __init__(self) -> None:
+        super().__init__(rolled=True)
+
+    def can_roll(self, formula: Formula) -> bool:
+        return can_roll(formula)
+
     def operands(self, formula: Temporal) -> list[Expr]:
         values = super().operands(formula)
         if (hole := hole_of(formula)) is None:
@@ -102,8 +119,31 @@ def lowered(value: Expr) -> Expr:
 
 
 def _without_formulas(formula: Compare) -> Compare:
-    left, right = rewrite([formula.left, formula.right], _lower_formula)
+    left, right = rewrite(_rolled([formula.left, formula.right]), _lower_formula)
     return Compare(left, formula.relation, right)
+
+
+def _rolled(sides: list[Expr]) -> list[Expr]:
+    """A `min` or `max` of very many terms of one shape, such as distances to obstacles, as a loop."""
+    loops = {}
+    for chain in walk(sides, lambda expr: expr.op in ("min", "max") or expr.op not in OPERATORS):
+        if chain.op in ("min", "max") and len(terms := operands(chain.op, chain)) > LONG_CHAIN:
+            result = terms[0]
+            for family in families(Compare(term, ">=", ZERO) for term in terms[1:]):
+                if len(family.members) >= semantics.MANY and can_roll(family.template):
+                    body = ACCUMULATED.apply(chain.op, _left(family.template))
+                    result = fold(body, result, family.slots, family.leaves)
+                else:
+                    result = reduce(
+                        lambda so_far, each: so_far.apply(chain.op, _left(each)), family.members, result
+                    )
+            loops[chain] = result
+    return substitute(sides, loops) if loops else sides
+
+
+def _left(term: Formula) -> Expr:
+    assert isinstance(term, Compare)
+    return term.left
 
 
 def _lower_formula(expr: Expr) -> Expr | None:

@@ -50,6 +50,8 @@ class FoldScan:
     A kernel may pass over a trace's last samples twice, so on one trace the body must be idempotent.
     """
 
+    span = 8 * START  # the byte of a job at which its first and its last sample stand
+
     def __init__(
         self, layout: Layout, scan: Expr, places: Mapping[Expr, int], scalars: Iterable[Expr]
     ) -> None:

@@ -132,6 +132,7 @@ class Binding:
         self._held: dict[int, np.ndarray] = {}
         self.computed: dict[Expr, Range] = {}  # the samples at which each stored row is right
         self._jobs: list[Any] = []
+        self._resumed: dict[int, list[int]] = {}  # by job: its row of `resumable`
         self._blocks: Sequence[np.ndarray] = ()  # that a copy reads
         self._program = program  # keeps its kernels loaded
         for leaf in program.timing:
@@ -163,10 +164,11 @@ class Binding:
                 _widen(needs, arg, reach)
             out, left, right = program.stored[step], places[step.args[0]], places[step.args[-1]]
             if step.op == "fold":
-                self._jobs.append(memory := program.folds[step].job(start, stop))
-                steps.append(
-                    [scans.KERNEL, memory[0].ctypes.data, 0, 0, program.folds[step].address, 0, 0, 0, 0, 0]
-                )
+                loop = program.folds[step]
+                self._jobs.append(memory := loop.job(start, stop))
+                address = memory[0].ctypes.data
+                self._resumed[address] = [loop.address, address, address + loop.span]
+                steps.append([scans.KERNEL, address, 0, 0, loop.address, 0, 0, 0, 0, 0])
                 continue
             if step.op == "blend":
                 from stlc.runtime.metric_scan import Job
@@ -175,7 +177,9 @@ class Binding:
             elif step.op in look_back.KINDS:
                 own = allocate(self.layout, 1, 2 * stop if step.op in TOTALS else 0)
                 operands = [places[arg] for arg in step.args]
-                steps.append(self._by_address(look_back.Job(step, grid, [out, *operands], stop, own)))
+                job = look_back.Job(step, grid, [out, *operands], stop, own)
+                self._resumed[job.address] = [job.resume, job.address, job.span]
+                steps.append(self._by_address(job))
             elif self.layout is not LANES and step.op in ("lowest", "highest") and not grid.counts(step.data):
                 own = allocate(self.layout, 1, reach[1] - reach[0] + sliding_by_time.SIXTEEN)
                 steps.append(
@@ -241,12 +245,8 @@ class Binding:
 
         A row for each step: its function; and for a scan its job, and where in that the samples are named.
         """
-        jobs = {job.address: job for job in self._jobs}
-        steps = []
-        for first, kernel in self._steps[:, [scans.START, scans.LEFT]].tolist():
-            job = jobs.get(first)
-            steps.append([job.resume, job.address, job.span] if job else [kernel, 0, 0])
-        return np.array(steps, np.int64)
+        steps = self._steps[:, [scans.START, scans.LEFT]].tolist()
+        return np.array([self._resumed.get(first, [kernel, 0, 0]) for first, kernel in steps], np.int64)
 
     def overwrite(self) -> None:
         """Let rows share memory, so that more of it stays in the cache. Only `outputs` are then right."""
