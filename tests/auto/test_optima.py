@@ -21,6 +21,21 @@ OPTIMA = {
         MASS + "limit abs(u) <= 1 and final(v) == 0 and final(x) == 9 minimize integral(abs(u))",
         2,
     ),
+    "an equality that the dynamics keep": (
+        "horizon 4 step 0.1 state p = [2, 0] input w limit norm(p) == 2 dynamics { p' = w * [-p[1], p[0]] } "
+        "task eventually p[0] <= -1 minimize integral(w^2)",
+        (2 * math.pi / 3) ** 2 / 4,
+    ),
+    "an equality that the inputs must keep": (
+        "horizon 4 step 0.1 state x = [0, 0] state v = [0, 0] input u[2] dynamics { x' = v  v' = u } "
+        "limit x[1] == 2 * x[0] task eventually x[0] >= 3 minimize integral(dot(u, u))",
+        (1 + 2**2) * 3 * 3**2 / 4**3,
+    ),
+    "an equality that shares out a load": (
+        "horizon 6 step 1 state x = 0 input g[2] dynamics { next x = x + g[0] } "
+        "limit sum(g) == 3 minimize integral(g[0]^2 + 2 * g[1]^2)",
+        6 * (2**2 + 2 * 1**2),
+    ),
     "a peak": (BOUNDED + "task eventually x >= 2 minimize -rho(always abs(u) <= 0)", 0.5),
     "a budget": (BOUNDED + "limit integral(u^2) <= 1 minimize -final(x)", -2),
     "a cost that is not a sum": (BOUNDED + "task eventually x >= 4 minimize sqrt(integral(u^2))", 2),

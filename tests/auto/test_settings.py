@@ -122,3 +122,10 @@ def test_a_history_is_kept_and_the_rest_is_the_best():
 def test_settings_that_cannot_do_are_proved_so():
     solution = stlc.parse(COUNTER.format("in {0, 3}")).solve()
     assert solution.status == "infeasible" and "HiGHS proved" in solution.result["reasons"][0]
+    assert solution.result["reasons"][1].startswith("`level` and the limit `on in {0, 3}` conflict")
+
+
+def test_a_proof_by_highs_is_followed_by_the_conflict():
+    text = switched.commitment(0, units=2, hours=6) + " limit integral(sum(on)) <= 3"
+    reasons = stlc.parse(text).solve().result["reasons"]
+    assert "`supply`" in reasons[1] and "`integral(sum(on)) <= 3`" in reasons[1] and "least" not in reasons[1]

@@ -1,4 +1,4 @@
-"""The mixed-integer program behind `milp` and `linear_plan`, against enumeration and closed forms."""
+"""The mixed-integer program behind `milp` and `auto`, against enumeration and closed forms."""
 
 import subprocess
 import sys
@@ -10,7 +10,7 @@ import pytest
 import stlc
 from stlc.planning.run import Run
 from stlc.solvers.baselines.linear.scope import applies, input_settings
-from stlc.solvers.baselines.linear.search import linear_plan
+from stlc.solvers.baselines.linear.search import BranchAndBound, Budget
 
 LINE = "horizon 2 step 0.25 state x = 0 input u limit abs(u) <= 1 dynamics { x' = u } "
 PLANE = "horizon 2 step 0.5 state p = [0, 0] input u[2] limit abs(u) <= 3 dynamics { p' = u } "
@@ -26,6 +26,14 @@ DYNAMICS = [
     "x' = u - 0.4 * x  y' = 0.7 * x",
     "x' = y  y' = u - 2 * x",
 ]
+
+
+@np.errstate(all="ignore")
+def linear_plan(instance):
+    """The inputs of the cheapest confirmed plan, if there is one."""
+    search = BranchAndBound(instance, Run(instance).confirm, Budget())
+    plans = [plan for plan in search.plans(proving=False) if plan.confirmed]
+    return min(plans, key=lambda plan: plan.objective).inputs if plans else None
 
 
 def random_mission(rng):

@@ -29,8 +29,8 @@ Some = tuple[Requirement, ...]
 
 def conflicts(run: Run, tuning: Tuning, solve: Callable[[Run], None]) -> list[str]:
     """Sentences for a run that has no plan. There are none unless a conflict is found in time."""
-    plan, problem = run.results.best, run.problem
-    if plan is None or not plan.finite or run.instance.plant or len(problem.formulas) < 2:
+    plan, problem = run.results.best or run.offer_rest(), run.problem
+    if not plan.finite or run.instance.plant or len(problem.formulas) < 2:
         return []
     search, reasons = _Search(run, tuning, solve), []
     try:

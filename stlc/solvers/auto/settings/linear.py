@@ -5,14 +5,13 @@ import numpy as np
 from stlc.planning.instance import Instance
 from stlc.planning.model import Model
 from stlc.planning.run import Run
+from stlc.solvers.auto.options import Tuning
 from stlc.solvers.auto.settings.finding import Settings
 from stlc.solvers.baselines.linear import scope
 
 MOST_OBSTACLE_FACES = 600  # times steps. Branch and bound is slow on obstacles, where the planner is quick.
-LARGEST = 40_000  # samples times variables and comparisons, past which HiGHS's first node takes too long
-WORK = 200_000  # that size times the nodes of branch and bound
-LEAST_NODES = 20
-TIME_SHARE = 0.7  # of the time that is left, where another search may follow
+LARGEST = 100_000  # samples times variables and comparisons, past which HiGHS's first node takes too long
+WORK = 12_000  # that size times the nodes of branch and bound, for each unit of effort
 
 
 def suits(instance: Instance) -> bool:
@@ -32,7 +31,7 @@ def _is_slow(model: Model) -> bool:
     return not scope.steps_by_formula(model) or any(scope.degree(term, model) > 1 for term in terms)
 
 
-def branch_and_bound(run: Run, settings: Settings) -> bool:
+def branch_and_bound(run: Run, settings: Settings, tuning: Tuning) -> bool:
     """If the mission suits it. Returns whether there is nothing left to search for."""
     is_listed = set(settings.inputs) <= set(scope.input_settings(run.instance.model))
     instance = settings.listed if settings.are_exact and not is_listed else run.instance
@@ -42,9 +41,9 @@ def branch_and_bound(run: Run, settings: Settings) -> bool:
     from stlc.solvers.baselines.linear.search import BranchAndBound, Budget
 
     run.report("branching")
-    limit, began = run.options.time_limit, run.clock.seconds
-    seconds_left = None if limit is None else lambda: began + TIME_SHARE * (limit - began) - run.clock.seconds
-    nodes = max(WORK // scope.size_of(instance.model), LEAST_NODES)
+    limit = run.options.time_limit
+    seconds_left = None if limit is None else lambda: limit - run.clock.seconds
+    nodes = int(WORK * tuning.most_effort / scope.size_of(instance.model)) + 1
     confirm = run.confirm if instance is run.instance else Run(instance).confirm
     search = BranchAndBound(
         instance, confirm, Budget(run.options.seed, nodes, seconds_left, lambda: run.over)

@@ -15,8 +15,9 @@ from stlc.solvers.auto.settings.rounding import schedules
 from stlc.solvers.auto.settings.switches import Fitted, Switcher
 
 ITERATIONS, LEAST_ITERATIONS = 8, 500  # of a first cooling: for each step of each input, and besides
-ANNEALING = 5.0  # the most effort for all coolings
-SWITCHING = 3.0  # the most effort for refinement
+RELAXING = 1.5  # the most effort for the relaxed mission
+ANNEALING = 5.0  # likewise for all coolings
+SWITCHING = 3.0  # and for refinement
 REFINED = 4  # chains whose best schedules are refined after a cooling
 GAIN = 2e-3  # the share of the cost that counts as a gain
 IDLE_ROUNDS = 2  # with no gain, after which a search ends. With no plan yet, it takes twice as many.
@@ -29,7 +30,7 @@ def relax_and_round(run: Run, settings: Settings, tuning: Tuning, solve: Callabl
         starts.append(relaxed.copy())
         starts[-1][:, settings.places] = schedule
     run.report("switching")
-    search = _Search(run, settings)
+    search = _Search(run, settings, tuning)
     can_refine = run.instance.model.requirements.is_smooth and not settings.are_all
     if len(settings.places) == len(run.problem.u) or not can_refine:
         starts = search.anneal(starts)
@@ -42,7 +43,7 @@ def _relaxed_inputs(run: Run, relaxed: Instance, tuning: Tuning, solve: Callable
     run.report("relaxing")
     other = run.briefly(relaxed)
     other.soft_limit = other.give_up_at = (other.give_up_at + 2 * run.clock.seconds) / 3
-    brief = replace(tuning, most_effort=1.5, least_effort=0.1, patience=0.2)
+    brief = replace(tuning, most_effort=min(RELAXING, tuning.most_effort), least_effort=0.1, patience=0.2)
     other.options = replace(other.options, tuning=brief)
     solve(other)
     run.results.rollouts += other.results.rollouts
@@ -56,18 +57,19 @@ def _has_gained(before: Plan | None, after: Plan | None) -> bool:
 
 
 class _Search:
-    def __init__(self, run: Run, settings: Settings) -> None:
+    def __init__(self, run: Run, settings: Settings, tuning: Tuning) -> None:
+        self._annealing, self._switching = min(ANNEALING, tuning.most_effort), min(SWITCHING, tuning.most_effort)
         self._run, self._annealer = run, Annealer(settings)
         self._rng = np.random.default_rng(run.options.seed)
         self._offered: set[bytes] = set()
         decisions = len(settings.places) * (run.problem.steps - run.instance.start)
-        affordable = int(ANNEALING / 4 / self._annealer.iteration_effort)
+        affordable = int(self._annealing / 4 / self._annealer.iteration_effort)
         self._iterations = min(ITERATIONS * decisions + LEAST_ITERATIONS, affordable)
 
     def anneal(self, starts: list[np.ndarray]) -> list[np.ndarray]:
         """Each cooling is twice as slow as the last. Returns the starts, after the best that it has found."""
         run, iterations, idle = self._run, self._iterations, 0
-        left = ANNEALING / self._annealer.iteration_effort
+        left = self._annealing / self._annealer.iteration_effort
         while not run.over and iterations <= left and idle < IDLE_ROUNDS * (1 if run.has_plan else 2):
             before = run.results.best
             found = self._cooled(starts, iterations)
@@ -80,14 +82,14 @@ class _Search:
         """Annealing mends the logic, and refinement the other inputs. Each round climbs anew."""
         run, refiner, idle = self._run, switcher.refiner, 0
         best: Fitted | None = None
-        while not run.over and refiner.effort < SWITCHING and idle < IDLE_ROUNDS:
+        while not run.over and refiner.effort < self._switching and idle < IDLE_ROUNDS:
             tried = [*self._cooled(starts, self._iterations), *starts]
             fitted = [found for inputs in tried if not run.over and (found := switcher.fit(inputs))]
             if not fitted:
                 break
             found = min(fitted, key=lambda each: each.rank)
             switcher.offer(found)
-            found = switcher.improve(found, self._rng, SWITCHING - refiner.effort)
+            found = switcher.improve(found, self._rng, self._switching - refiner.effort)
             if best is None or found.rank < best.rank:
                 best, idle = found, 0
                 starts = [switcher.inputs_of(best), *starts]

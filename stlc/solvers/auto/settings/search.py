@@ -18,7 +18,7 @@ def search_settings(run: Run, tuning: Tuning, solve: Callable[[Run], None]) -> b
 
     if settings.are_all:  # annealing is then far quicker than HiGHS, which may still prove its plan the best
         relax_and_round(run, settings, tuning, solve)
-    if not run.over and linear.branch_and_bound(run, settings):
+    if not run.over and linear.branch_and_bound(run, settings, tuning):
         return True
     if settings and not (settings.are_all or run.over):
         relax_and_round(run, settings, tuning, solve)

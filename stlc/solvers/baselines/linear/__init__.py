@@ -8,5 +8,5 @@ cost         a linear cost, with tangents under its squares
 encoding     the whole program, with an indicator for each node of the logic
 highs        HiGHS, which can be stopped
 polish       from HiGHS's answer to inputs that pass the confirmation
-search       `linear_plan`, and the rounds behind it
+search       branch and bound, in rounds
 """

@@ -19,7 +19,7 @@ _OPAQUE = {"prev", "final", "integral", "rho", "time_to", "first", "total"}  # a
 
 
 def applies(model: Model) -> bool:
-    """Whether `linear_plan` can take a mission's dynamics, tasks and limits, and its size."""
+    """Whether the encoding can take a mission's dynamics, tasks and limits, and its size."""
     return size_of(model) <= LARGEST and obstacle(model) is None
 
 

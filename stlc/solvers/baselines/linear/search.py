@@ -6,14 +6,12 @@
 """
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from stlc.ir.formula import Temporal, subformulas
-from stlc.planning.confirm import Confirmer
 from stlc.planning.instance import Instance
 from stlc.planning.plan import Plan
 from stlc.solvers.baselines.instants import Instants
@@ -38,33 +36,6 @@ class Budget:
     nodes: int | None = NODES
     seconds_left: Callable[[], float] | None = None
     stop: Callable[[], bool] = lambda: False  # asked every few hundredths of a second
-
-
-def linear_plan(
-    instance: Instance,
-    *,
-    seed: int = 0,
-    nodes: int | None = NODES,
-    seconds: float | None = None,
-    first: bool = False,
-    stop: Callable[[], bool] = lambda: False,
-) -> np.ndarray | None:
-    """The inputs of the cheapest confirmed plan that HiGHS finds, a row a sample, or None.
-
-    The mission must be one to which `scope.applies`. Each round of branch and bound ends after so many
-    `nodes`, and the whole after `seconds`, at the `first` confirmed plan, or once `stop()` is true. Without
-    `seconds` the result depends on the seed alone. A Python plant is left out.
-    """
-    if instance.plant:
-        instance = Instance(instance.model, instance.problem, instance.forecast, instance.history)
-    deadline = time.perf_counter() + (seconds or 0)
-    seconds_left = None if seconds is None else lambda: deadline - time.perf_counter()
-    search = BranchAndBound(instance, Confirmer(instance).confirm, Budget(seed, nodes, seconds_left, stop))
-    with np.errstate(all="ignore"):
-        for plan in search.plans(proving=False):
-            if first and plan.confirmed:
-                break
-    return search.best.inputs if search.best and search.best.confirmed else None
 
 
 class BranchAndBound:
