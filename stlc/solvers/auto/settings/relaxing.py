@@ -58,7 +58,8 @@ def _has_gained(before: Plan | None, after: Plan | None) -> bool:
 
 class _Search:
     def __init__(self, run: Run, settings: Settings, tuning: Tuning) -> None:
-        self._annealing, self._switching = min(ANNEALING, tuning.most_effort), min(SWITCHING, tuning.most_effort)
+        self._annealing = min(ANNEALING, tuning.most_effort)
+        self._switching = min(SWITCHING, tuning.most_effort)
         self._run, self._annealer = run, Annealer(settings)
         self._rng = np.random.default_rng(run.options.seed)
         self._offered: set[bytes] = set()
