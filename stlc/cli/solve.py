@@ -9,7 +9,7 @@ import click
 from stlc._util.files import to_json
 from stlc._util.processes import cores
 from stlc.cli import common
-from stlc.codegen.ahead import start_if_cache_is_empty
+from stlc.codegen.ahead import collect_seldom, start_if_cache_is_empty
 from stlc.report.summary import live_progress, summary
 from stlc.solvers import METHODS
 from stlc.solvers.loops import LOOPS
@@ -29,6 +29,7 @@ from stlc.solvers.loops import LOOPS
 @common.as_json
 def command(path: Path, out: Path | None, as_json: bool, **options: Any) -> None:
     """Find a plan for a mission, and confirm it."""
+    collect_seldom()
     if options["method"] in (None, "auto") and (options["threads"] or cores()) > 1:
         start_if_cache_is_empty(LOOPS)
     mission = common.load_and_warn(path, options["params"])

@@ -4,6 +4,7 @@ Each loop is named as `module:name`, and whichever process comes to it first com
 """
 
 import atexit
+import gc
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -65,7 +66,13 @@ def _hand_out(child: Child, loops: Sequence[str]) -> None:
                 done.set()
 
 
+def collect_seldom() -> None:
+    """For a process of stlc's own. Importing and running numba spends a tenth of its time seeking garbage."""
+    gc.set_threshold(50_000)
+
+
 def compile_loop(name: str) -> None:
+    collect_seldom()
     from stlc.codegen.signatures import signature_of  # only now, since it imports numba
 
     loop = resolve_name(name)

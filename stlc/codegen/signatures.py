@@ -38,5 +38,7 @@ def _type_of(hint: Any) -> Any:
         return get_args(hint)[1]
     if get_origin(hint) is tuple:
         return types.BaseTuple.from_types([*map(_type_of, get_args(hint))])
-    fields = get_type_hints(hint, include_extras=True).values()  # of a NamedTuple
+    if not hasattr(hint, "_fields"):
+        raise TypeError(f"{hint} does not say which numba type it is: use an annotation of {__name__}")
+    fields = get_type_hints(hint, include_extras=True).values()
     return types.BaseTuple.from_types([*map(_type_of, fields)], hint)

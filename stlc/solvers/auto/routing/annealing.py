@@ -35,7 +35,7 @@ class Routing(NamedTuple):
     legs: Floats3  # [place, place, way]: the steps that each way takes, least first
     needs: Ints3  # likewise: the doors on it
     keys: Ints1  # by door: the visit that opens it, or NOTHING
-    openings: np.ndarray  # by door: when it opens by the clock
+    openings: Floats1  # by door: when it opens by the clock
     points: Floats2  # of the places, in steps
     near: Ints2  # by visit: all visits, nearest first
     start: float
