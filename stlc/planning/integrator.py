@@ -11,7 +11,7 @@ from stlc.runtime.stepping import ADAPTIVE, SIGNALS, STEP_KERNEL, SWITCHES, Feed
 
 NO_LOG, NO_GAINS = np.zeros((0, 0)), np.zeros((0, 0, 0))
 SHORTEST_SUBSTEP = 2.0**-16  # of a segment. Stiffer dynamics are refused.
-DIVERGED = 64  # times the usual substeps
+DIVERGED = 16  # times the usual substeps
 SHORTEST_CHATTER = 2.0**-10  # the same where the dynamics switch, since a sliding mode uses up any allowance
 
 

@@ -71,7 +71,8 @@ def test_the_threads_do_not_change_the_plan():
     assert (briefly(mission).inputs == briefly(mission, threads=2).inputs).all()
 
 
-HALL = """horizon 60 step 0.5 state p = [1, 1] input u[2] limit norm(u) <= 1 and 0 <= p <= 10 dynamics { p' = u }
+HALL = """horizon 60 step 0.5
+state p = [1, 1] input u[2] limit norm(u) <= 1 and 0 <= p <= 10 dynamics { p' = u }
 let within(box) = box[0] <= p[0] <= box[1] and box[2] <= p[1] <= box[3]
 let door = within([5.8, 6.4, -1, 2])
 let key = norm(p - [1, 9]) <= 0.2

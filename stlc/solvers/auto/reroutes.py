@@ -49,7 +49,11 @@ class Reroutes:
 
     @property
     def applies(self) -> bool:
-        return self.visits > 0 and (self._seeds > 0 or self._requests < HOPELESS)
+        """A lone goal with nothing in the way needs no route."""
+        if not self.visits or (not self._seeds and self._requests >= HOPELESS):
+            return False
+        is_open = all(map(self.planner.space.is_convex, range(len(self._bodies))))
+        return self.visits > 1 or bool(self._bodies.pairs) or not is_open
 
     @property
     def has_choices(self) -> bool:

@@ -81,9 +81,10 @@ class Follower:
 
     @staticmethod
     def _clock(seed: Seed, times: np.ndarray, body: int) -> np.ndarray:
-        """The start, each of a body's arrivals and departures, and a time long after."""
+        """The start, each of a body's openings, arrivals and departures, and a time long after."""
         route, own = seed.route, seed.route.stops_of(body)
-        events = np.column_stack([times[own], times[own] + route.dwells[own]]).ravel()
+        openings = np.minimum([route.stops[index].opening for index in own], times[own])
+        events = np.column_stack([openings, times[own], times[own] + route.dwells[own]]).ravel()
         return np.maximum.accumulate([route.start, *events, events.max(initial=0) + route.horizon])
 
     def _run(self, seed: Seed, start: Start, schedule: Schedule) -> Followed | None:

@@ -98,11 +98,13 @@ class Retimer:
     def _needed(self, found: Followed) -> np.ndarray:
         """The steps that each leg's path would take at full speed."""
         route, times = self._route, found.seed.times
-        needed = np.zeros(len(times))
+        departures = route.departures(times)
+        starts = np.clip([stop.opening for stop in route.stops], departures, times)
+        needed = (starts - departures).astype(float)  # no leg is through before its doors open
         for body in found.seed.tracks:
             moves = np.diff(self._follower.positions(found.optimum.path, body), axis=0)
             along, own = np.r_[0, route.speeds[body].steps(moves).cumsum()], route.stops_of(body)
-            needed[own] = along[times[own]] - along[route.departures(times)[own]]
+            needed[own] += along[times[own]] - along[starts[own]]
         return needed
 
     def _efforts(self, exponent: float) -> np.ndarray:

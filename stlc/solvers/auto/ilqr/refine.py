@@ -19,8 +19,9 @@ from stlc.solvers.auto.ilqr.witnesses import Ban, Choice, Selector
 from stlc.solvers.auto.options import Schedule, Tuning
 
 FEASIBLE = 1e-13  # the violation that counts as none, in units of a constraint's size
-EQUALITY_WEIGHT = 1e-4  # an equality cannot hold exactly, so its violation counts for less
+EQUALITY_WEIGHT = 5e-6  # an equality cannot hold exactly, so its violation counts for less
 NEARLY_FEASIBLE = 1e-4
+PATIENT_ROUNDS = 8  # before which only a high bound or a gross violation lets a stall count
 OVERTIME = 10  # more rounds for a first plan that is nearly feasible
 GAP_FACTOR = 5  # by which the duality gap shrinks in each round
 PENALTY_FACTOR, SUFFICIENT_PROGRESS = 8, 0.1  # a penalty rises unless its violation has fallen to this share
@@ -140,6 +141,19 @@ class Refiner:
         self._scalars[self._arrivals] = np.multiply(arrivals, self.instance.problem.dt) if arrivals else 0
 
 
+class _Stalls:
+    """Counts the rounds in a row that leave both the worst violation and their sum much as they were."""
+
+    def __init__(self, worst: float) -> None:
+        self.count, self._worst, self._total = 0, worst, np.inf
+
+    def observe(self, violations: np.ndarray, counts: bool) -> None:
+        worst, total = float(violations.max(initial=0)), float(np.maximum(violations, 0).sum())
+        has_stalled = worst > max(0.7 * self._worst, NEARLY_FEASIBLE) and total > 0.8 * self._total
+        self.count = self.count + 1 if has_stalled and counts else 0
+        self._worst, self._total = worst, total
+
+
 class _Rounds:
     def __init__(self, refiner: Refiner, start: Start, schedule: Schedule) -> None:
         self.refiner, self.start, self.schedule = refiner, start, schedule
@@ -153,48 +167,47 @@ class _Rounds:
         schedule, start = self.schedule, self.start
         self._begin()
         best: Optimum | None = None
-        best_cost = earlier_cost = earlier_total = np.inf
-        stalls = 0
+        best_cost = earlier_cost = np.inf
         violation = float(self._violations().max(initial=0))
+        watch = _Stalls(violation)
         for turn in range(schedule.rounds + OVERTIME):
-            if turn >= schedule.rounds and not (schedule.any_plan and violation < NEARLY_FEASIBLE):
+            is_due = turn < schedule.rounds or (schedule.any_plan and violation < NEARLY_FEASIBLE)
+            if not (is_due and self.size + violation + self.point.merit < np.inf):
                 break
-            if not self.size + violation + self.point.merit < np.inf:
-                break
-            earlier_violation = violation
             outcome = self._minimise(rejoin=start.detached and turn == 0)
             cost, multipliers = self._objective(), self.point.multipliers
             bound = cost - 2 * outcome.expected - _dot(multipliers, self.point.rooms)  # the Lagrangian's
-            if bound > start.cutoff + (0 if turn else self.gap * self.size) and (turn or not start.detached):
+            if self._is_cut_off(bound, turn):
                 break
             violation = self._update_duals(outcome, multipliers)
             self._resize(cost)
-            holding = schedule.hold and violation > FEASIBLE and not (stalls > 1 and start.near is None)
+            holding = schedule.hold and violation > FEASIBLE and not (watch.count > 1 and start.near is None)
             violation = self._relist(choose=not holding and start.steps is None)
 
             feasible = violation <= FEASIBLE
             if not best or best.violation > max(violation, FEASIBLE) or (feasible and cost < best_cost):
-                active, point = self.problem.active, self.point
-                multipliers = self.problem.duals.multipliers.copy()
-                best = Optimum(point.path, point.cost, violation, active, multipliers, point, start.rigour)
-                best_cost = cost
-            settled = self.gap <= schedule.last_gap and (
-                earlier_cost - cost < self.gap * self.size or schedule.any_plan
-            )
-            total = float(np.maximum(self._violations(), 0).sum())
-            stalled = (
-                violation > max(0.7 * earlier_violation, NEARLY_FEASIBLE) and total > 0.8 * earlier_total
-            )
-            earlier_total = total
+                best, best_cost = self._optimum(violation), cost
+            has_settled = schedule.any_plan or earlier_cost - cost < self.gap * self.size
+            if feasible and has_settled and self.gap <= schedule.last_gap:
+                break
             self.ease = min(self.ease * schedule.hardening, 1.0)
-            stalls = (
-                stalls + 1 if stalled and self.ease == 1 and (bound > cost + 2 * self.size or turn > 8) else 0
-            )
-            if (feasible and settled) or stalls > schedule.stalls or self.refiner.stopped():
+            looks_infeasible = bound > cost + 2 * self.size or violation > 1 or turn > PATIENT_ROUNDS
+            watch.observe(self._violations(), counts=looks_infeasible and self.ease == 1)
+            if watch.count > schedule.stalls or self.refiner.stopped():
                 break
             earlier_cost = cost if violation < NEARLY_FEASIBLE else np.inf
             self._tighten(max(self.gap / GAP_FACTOR, schedule.last_gap))
         return best
+
+    def _is_cut_off(self, bound: float, turn: int) -> bool:
+        """The first round's bound is rougher, and means nothing after a detached start."""
+        if turn:
+            return bound > self.start.cutoff
+        return bound > self.start.cutoff + self.gap * self.size and not self.start.detached
+
+    def _optimum(self, violation: float) -> Optimum:
+        point, active, multipliers = self.point, self.problem.active, self.problem.duals.multipliers.copy()
+        return Optimum(point.path, point.cost, violation, active, multipliers, point, self.start.rigour)
 
     def _objective(self) -> float:
         cost = self.start.cost_weight * self.point.cost
@@ -224,9 +237,8 @@ class _Rounds:
         duals.penalties[:] = self.schedule.penalty * self.size
         if start.near and start.near.feasible:
             _carry(start.near.active.keys, active.keys, (start.near.multipliers, duals.multipliers))
-        if (
-            not start.near
-        ):  # far from feasible, a stiff penalty would drown the cost and stall Newton's method
+        if not start.near:
+            # Far from feasible, a stiff penalty would drown the cost and stall Newton's method.
             squares = float(np.sum(np.minimum(self.point.rooms, 0) ** 2))
             duals.penalties[:] /= max(1, squares / refiner.tuning.stiff_start)
         self.missed = np.full(len(active.keys), np.inf)  # each constraint's violation a round ago
