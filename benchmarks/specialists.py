@@ -5,6 +5,7 @@ its solving, from the mission's text, with machine code left out.
 """
 
 import itertools
+import logging
 import math
 import time
 from pathlib import Path
@@ -56,6 +57,7 @@ def drake_maze(walls, side):
     from pydrake.geometry.optimization import GraphOfConvexSets, GraphOfConvexSetsOptions, Hyperrectangle
     from pydrake.solvers import Binding, Cost, L2NormCost
 
+    logging.getLogger("drake").setLevel(logging.WARNING)
     boxes, pairs = maze_regions(walls, side)
     start, goal = np.array([0.5, HALF_WALL]), np.array([side - 0.5, side - HALF_WALL])
     boxes |= {"start": (start, start), "goal": (goal, goal)}

@@ -58,7 +58,8 @@ class Incumbents:
         self.effort += outcome.effort
         self._run.results.rollouts += outcome.rollouts
         met = outcome.shortfall == 0
-        if outcome.path is not None and not self.optima and (met or (optimal and not self.solved)):
+        is_wanted = (met or (optimal and not self.solved)) and (outcome.seed or not self.optima)
+        if outcome.path is not None and is_wanted:
             self._offer(outcome.path, expected=met)
         if not optimum:
             return

@@ -109,9 +109,10 @@ class Multistart:
         found, patience = self.incumbents, Patience(self._run, self.incumbents, self._tuning)
         while not (self._run.over or patience.is_spent(self._starts)):
             unfinished, share = self._unfinished(), self._moving / max(found.effort, 1e-300)
+            has_tried = self._starts >= 12 or (self._starts >= 2 and found.effort > self._tuning.patience)
             if unfinished and (share <= self._share_of_moves or not new_starts):
                 self._move(unfinished[: ROUND // 2])
-            elif found.closest and not found.solved and self._starts >= 12 and share <= 1 / 3:
+            elif found.closest and not found.solved and has_tried and share <= 1 / 3:
                 self._move_closest()
             elif new_starts:
                 self._start_anew()
@@ -151,6 +152,12 @@ class Multistart:
         return self._effort_of_a_start > self._tuning.worth_a_thread
 
     @property
+    def _budget(self) -> float:
+        """The most effort for one job, of which two may run at once."""
+        most = self._tuning.most_effort
+        return max(most - self.incumbents.effort, most / 3) * (0.6 if self.incumbents.solved else 1)
+
+    @property
     def _allowance(self) -> float:
         """The effort that one job may take for its moves."""
         return max(0.03, self.incumbents.effort / 5)
@@ -158,7 +165,7 @@ class Multistart:
     def _start_anew(self) -> None:
         found, source, before = self.incumbents, self._next_source(), self.incumbents.effort
         count = ROUND // 2 if self._effort_of_a_start > self._tuning.heavy else ROUND
-        for outcome in self.pool.run(self._draw(source, count), self._is_threaded):
+        for outcome in self.pool.run(self._draw(source, count), self._is_threaded, self._budget):
             found.take(outcome)
             if outcome.optimum and outcome.optimum.feasible:
                 source.cost = min(source.cost, outcome.optimum.cost)
@@ -197,7 +204,7 @@ class Multistart:
     def _move(self, chosen: list[Incumbent]) -> None:
         self._run.report("refining")
         found, jobs = self.incumbents, [self._moves_on(each) for each in chosen]
-        for incumbent, outcome in zip(chosen, self.pool.run(jobs, self._is_threaded)):
+        for incumbent, outcome in zip(chosen, self.pool.run(jobs, self._is_threaded, self._budget)):
             self._moving += outcome.effort
             found.effort += outcome.effort
             if not (outcome.optimum and incumbent in found.optima):

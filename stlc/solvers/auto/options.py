@@ -57,6 +57,7 @@ class Tuning:
     longer: float = 1.3  # how much longer than the best a route may be, and still be followed
     longer_direct: float = 1.04  # the same with no inertia, where the length tells the cost
     retiming_share: float = 2.0  # effort for retiming, as a multiple of that of the stages before
+    largest_crowd: int = 40  # bodies with no inertia, past which only a timetable keeps them apart
     coarsest_roadmap: int = 4096  # nodes; it takes a few milliseconds
     sharpest_roadmap: int = 70_000  # nodes, up to which it also grows in search of shortcuts
     largest_roadmap: int = 1_100_000  # nodes; it takes some 300 MB

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from queue import SimpleQueue
 
 import numpy as np
@@ -56,6 +56,16 @@ class Worker:
     @property
     def can_refine(self) -> bool:
         return self.instance.model.requirements.is_smooth
+
+    def within(self, job: Job, budget: float) -> Outcome:
+        """Run a job, and cut its refinements short once they have taken an effort."""
+        if not self.can_refine:
+            return job(self)
+        self.refiner.budget = budget
+        try:
+            return job(self)
+        finally:
+            self.refiner.budget = np.inf
 
     def search(self, attempt: Attempt) -> Outcome:
         limit = self._run.options.time_limit
@@ -125,9 +135,10 @@ class Pool:
         self.lead = Worker(run, tuning)  # the calling thread's own
         self._workers = [self.lead]
 
-    def run(self, jobs: Sequence[Job], threaded: bool) -> Iterator[Outcome]:
+    def run(self, jobs: Sequence[Job], threaded: bool, budget: float) -> Iterator[Outcome]:
         """The outcomes in order. Short jobs are not worth a thread, since their Python parts take turns."""
         run = self._run
+        jobs = [partial(Worker.within, job=job, budget=budget) for job in jobs]
         count = min(run.options.threads, len(jobs)) if threaded and not run.instance.plant else 1
         if count <= 1:
             yield from (job(self.lead) for job in jobs if not run.over)

@@ -95,9 +95,16 @@ class Reroutes:
         if not is_first:
             request = self._varied(request)
             style = replace(style, slack=log_uniform(rng, 0.2, 5), hardening=log_uniform(rng, 1.4, 1.8))
+        is_throng = self._is_direct and len(self._bodies) > self._tuning.largest_crowd
+        if is_throng:  # refinement is too slow to sort out so many, so the timetable gets the effort
+            request = replace(
+                request, effort=self._tuning.most_effort / 8, terrain=Terrain(), coordinated=True
+            )
         seed = self._seed(request)
         if seed is None or not self._is_worthwhile(seed):
             return None
+        if is_throng and seed.is_coordinated and not self.planner.objective.has_running_cost:
+            return partial(Worker.track, seed=seed, style=style)
         return partial(Worker.follow, seed=seed, style=style, rigour=rigour)
 
     def _varied(self, request: Request) -> Request:

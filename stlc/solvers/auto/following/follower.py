@@ -11,6 +11,8 @@ from stlc.solvers.auto.options import Schedule
 from stlc.solvers.auto.routing.bodies import find_bodies
 from stlc.solvers.auto.routing.route import START, Seed
 
+SHARP = 0.9  # the cosine of a turn, under which it is a corner
+
 
 @dataclass(frozen=True, eq=False)
 class Followed:
@@ -68,6 +70,8 @@ class Follower:
             for column in self.bodies[body].agent:
                 path[:, column] = np.interp(then, now, old_path[:, column])
             tracks[body] = self.positions(path, body)
+            if self.bodies[body].is_direct:
+                _keep_corners(tracks[body], self.positions(old_path, body), then[self._samples], new)
         moved = replace(seed, times=times, tracks=tracks)
         return self.refine(moved, self.tracker.retrace(moved, path), self.refiner.tuning.retiming)
 
@@ -140,3 +144,21 @@ class Follower:
         leaves, arrives = route.departures(seed.times), seed.times
         totals = sums[route.bodies, arrives] - sums[route.bodies, leaves]
         return np.nan_to_num(totals / np.maximum(arrives - leaves, 1))
+
+
+def _keep_corners(track: np.ndarray, old_track: np.ndarray, then: np.ndarray, events: np.ndarray) -> None:
+    """Move a sample onto each corner of the track that it was drawn from: a chord there may cut a thin wall.
+
+    `then` gives each sample's time on the old track. Those at `events` stay where they are.
+    """
+    moves = np.diff(old_track, axis=0)
+    lengths = np.linalg.norm(moves, axis=1) + 1e-3 * np.abs(moves).max() + 1e-300
+    cosines = (moves[1:] * moves[:-1]).sum(axis=1) / (lengths[1:] * lengths[:-1])
+    is_moving = np.minimum(lengths[1:], lengths[:-1]) > 0.2 * lengths.max()
+    taken = {0, *events.astype(int).tolist()}
+    for corner in np.flatnonzero((cosines < SHARP) & is_moving) + 1:
+        nearest = int(np.abs(then - corner).argmin())
+        nearest += nearest in taken and then[nearest] < corner
+        if nearest not in taken and nearest < len(track):
+            track[nearest] = old_track[corner]
+            taken.add(nearest)

@@ -80,7 +80,8 @@ class Refiner:
         self, instance: Instance, tuning: Tuning, stopped: Callable[[], bool] = lambda: False
     ) -> None:
         model = instance.model
-        self.instance, self.tuning, self.stopped = instance, tuning, stopped
+        self.instance, self.tuning, self._is_over = instance, tuning, stopped
+        self.budget = np.inf  # the effort that a job may take
         self.integrator = instance.integrator().impatient(instance.scales.substeps)
         self._scalars = self.integrator.scalars
         self.table = model.clauses.table(self._scalars)
@@ -95,6 +96,9 @@ class Refiner:
     def effort(self) -> float:
         """Its work so far, in seconds on a typical core. It is counted, so no result depends on the clock."""
         return self.descent.effort + self.lister.effort + self.selector.effort
+
+    def stopped(self) -> bool:
+        return self.effort > self.budget or self._is_over()
 
     def restarted(self) -> Refiner:
         """Begin a job. Nothing of the last may stay, since which job that was depends on the threads."""
