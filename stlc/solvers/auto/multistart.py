@@ -169,6 +169,8 @@ class Multistart:
             found.take(outcome)
             if outcome.optimum and outcome.optimum.feasible:
                 source.cost = min(source.cost, outcome.optimum.cost)
+            if outcome.seed and outcome.path is not None and (best := self._run.results.best):
+                source.cost = best.objective if best.confirmed else source.cost  # it was only tracked
             if outcome.seed:
                 self._reroutes.learn(outcome)
         self._starts += count

@@ -27,7 +27,8 @@ class Patience:
             is_long = idle > 5 * tuning.patience and idle_starts >= 2 * tuning.idle_starts
             return is_long or (idle > tuning.patience and idle_starts >= 40 * tuning.idle_starts)
         if not found.optima:  # there is a proof, or a plan that cannot be refined
-            return idle_starts >= 8 and (bool(run.results.proof) or idle > tuning.least_effort)
+            is_tried = idle_starts >= 8 or idle > 2 * tuning.patience
+            return is_tried and (bool(run.results.proof) or idle > tuning.least_effort)
         return self._is_confirmed(idle, idle_starts, starts) or self._is_stale(idle, idle_starts)
 
     def _is_confirmed(self, idle: float, idle_starts: int, starts: int) -> bool:

@@ -60,7 +60,7 @@ class Follower:
         start = Start(optimum.path, optimum.active.choice, self._rigour, near=optimum, anchor=self._stand_in)
         return self._run(found.seed, start, self.refiner.tuning.settling)
 
-    def at_times(self, found: Followed, times: np.ndarray) -> Followed | None:
+    def at_times(self, found: Followed, times: np.ndarray, keep_corners: bool = False) -> Followed | None:
         """The same path with its stops at other times, refined again."""
         seed, route, old_path = found.seed, found.seed.route, found.optimum.path
         path, tracks, now = old_path.copy(), {}, self._instance.mesh.times / self._instance.problem.dt
@@ -70,10 +70,13 @@ class Follower:
             for column in self.bodies[body].agent:
                 path[:, column] = np.interp(then, now, old_path[:, column])
             tracks[body] = self.positions(path, body)
-            if self.bodies[body].is_direct:
+            if keep_corners:
                 _keep_corners(tracks[body], self.positions(old_path, body), then[self._samples], new)
         moved = replace(seed, times=times, tracks=tracks)
-        return self.refine(moved, self.tracker.retrace(moved, path), self.refiner.tuning.retiming)
+        tried = self.refine(moved, self.tracker.retrace(moved, path), self.refiner.tuning.retiming)
+        if tried and tried.optimum.point.crossings and not keep_corners and not self.bodies.pairs:
+            return self.at_times(found, times, keep_corners=True)
+        return tried
 
     def afresh(self, seed: Seed, times: np.ndarray) -> Followed | None:
         """The route itself at other times."""

@@ -22,6 +22,7 @@ class Stop:
     corners: np.ndarray  # of the leg that leads to it
     keys: tuple[Visit, ...] = ()  # visits by other bodies, or by the clock, that open the doors on that leg
     shut: int = 0  # the doors that are not open then
+    approach: int = 0  # the edges of the leg that come before any door that the clock opens
 
     @property
     def opening(self) -> int:
@@ -91,7 +92,10 @@ class Route:
         now = self.start
         for index, stop in enumerate(self.stops):  # a leg includes the wait for its doors to open
             now = self.start if self.previous[index] == START else now
-            durations[index] += max(stop.opening - now, 0)
+            approach = (
+                durations[index] * self._edges[index][: stop.approach].sum() / (self.lengths[index] + 1e-300)
+            )
+            durations[index] += max(math.ceil(stop.opening - now - approach), 0)
             now += durations[index] + self.dwells[index]
         return durations
 
@@ -162,8 +166,13 @@ class Route:
         tracks: dict[int, np.ndarray] = {}
         for stop, edges, leaves, arrives in zip(self.stops, self._edges, self.departures(times), times):
             track = tracks.setdefault(stop.option.body, np.tile(stop.corners[0], (self.horizon + 1, 1)))
-            leaves = min(max(leaves, stop.opening), max(leaves, arrives - math.ceil(edges.sum())))
-            moments = leaves + np.r_[0, _shared_out(edges, arrives - leaves).cumsum()]
+            shares = _shared_out(edges, arrives - leaves)
+            if leaves + shares[: stop.approach].sum() < stop.opening < arrives:  # it must not be early there
+                before, after = np.split(edges, [stop.approach])
+                leaves = leaves if len(before) else stop.opening
+                early = _shared_out(before, stop.opening - leaves) if len(before) else []
+                shares = np.r_[early, _shared_out(after, arrives - stop.opening)]
+            moments = leaves + np.r_[0, shares.cumsum()]
             samples = np.arange(leaves + 1, self.horizon + 1)
             for axis, coordinates in enumerate(stop.corners.T):
                 track[samples, axis] = np.interp(samples, moments, coordinates)

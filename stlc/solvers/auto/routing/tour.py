@@ -193,7 +193,16 @@ class Tour:
                 unmade = [(bit, key) for bit, key in enumerate(self._keys) if key not in made]
                 awaited = tuple(key for bit, key in unmade if way.needs >> bit & 1)
                 shut = sum(1 << bit for bit, key in unmade if key not in awaited)
-                stop = Stop(stop.visit, option, chart.corners(*ends, way, shut, terrain), awaited, shut)
+                corners = chart.corners(*ends, way, shut, terrain)
+                stop = Stop(
+                    stop.visit, option, corners, awaited, shut, self._approach(body, corners, awaited)
+                )
             stops.append(stop)
             source = target
         return stops
+
+    def _approach(self, body: int, corners: np.ndarray, keys: tuple[Visit, ...]) -> int:
+        """The first edge of a polyline that meets a door that the clock opens."""
+        space = self._atlas.space
+        doors = [n for key in keys if not key.options for n in key.doors if space.bodies.owners[n] == body]
+        return int(space.meets(body, doors, corners[:-1], corners[1:]).argmax())
