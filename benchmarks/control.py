@@ -1,4 +1,7 @@
-"""The figures of docs/robot.md: `python benchmarks/control.py [replanning] [patrol] [export]`."""
+"""The figures of docs/robot.md: `python benchmarks/control.py [replanning] [patrol] [export] [--cpu]`.
+
+With `--cpu`, for a busy machine, the calls and the controller's deadline are timed by the thread's own clock.
+"""
 
 import ctypes
 import gc
@@ -206,5 +209,8 @@ def export():
 
 
 if __name__ == "__main__":
+    if "--cpu" in sys.argv:
+        sys.argv.remove("--cpu")
+        time.perf_counter = time.thread_time  # before stlc imports its controller
     for name in sys.argv[1:] or ["replanning", "patrol", "export"]:
         {"replanning": replanning, "patrol": patrol, "export": export}[name]()

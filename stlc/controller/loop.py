@@ -11,7 +11,8 @@ import numpy as np
 from stlc import compiler
 from stlc.control.assembly import assemble
 from stlc.control.tracking import tracking_law
-from stlc.controller.replanning import Candidate, Replanner
+from stlc.controller.past import check_look_backs
+from stlc.controller.replanning import ROOMY, Candidate, Replanner
 from stlc.controller.room import spread_of
 from stlc.controller.sliding import Sliding
 from stlc.controller.timer import Timer
@@ -49,6 +50,7 @@ class Controller:
             raise StlcError("`deadline` must be a number of seconds above zero, or None")
         if not (isinstance(options.seed, Integral) and options.seed >= 0):
             raise StlcError("`seed` must be a whole number, and not negative")
+        check_look_backs(mission)
         self._model: Model = model
         self._first_mission: Problem = mission
         self._rebind: Rebind = rebind
@@ -199,8 +201,9 @@ class Controller:
                 replanner.confirmed(path)
                 self._tracking(x)
                 self._timer.finishing = perf_counter() - began
-        if self._opening.spread is not None and (roomy := replanner.make_room(path, self._opening.spread)):
-            self._warm = roomy.samples
+        roomy = replanner.make_room(replanner.confirmed(path), self._opening.spread)
+        if roomy.is_confirmed:
+            self._latest, self._warm, self._followed = roomy, roomy.samples, roomy.samples
 
     def _shift(self) -> None:
         steps, self._idle = self._idle + 1, 0
@@ -245,7 +248,9 @@ class Controller:
     def _keep(self, found: Candidate | None, is_forced: bool) -> None:
         """The next call goes on from an attempt only while the attempts gain."""
         before = self._latest
-        is_stuck = found and before and not before.is_confirmed and found.lack > GAIN * before.lack
+        is_stuck = (
+            found and before and not before.is_confirmed and found.lack > max(GAIN * before.lack, ROOMY)
+        )
         if (
             found
             and found.plan.finite
@@ -273,15 +278,21 @@ class Controller:
         return found if found.is_confirmed else replanner.search(found), safe
 
     def _safest(self, attempt: Candidate) -> Candidate | None:
-        """An attempt may cut through an obstacle on the way to its goals. This heads there, and is safe."""
+        """A plan that heads where an attempt does, without cutting through an obstacle on the way.
+
+        None if that is not confirmed either, and fails no less than the plan in force does now.
+        """
         replanner, safe = self._replanner, attempt
-        if self._sliding.has_goals:
-            if self._timer.is_up():
-                return None
+        waives = self._sliding.has_goals and not self._timer.is_up()
+        if waives:
             self._ask(goals=False)
-            safe = replanner.near_to(attempt, replanner.followed(self._followed)[1])
+        _, in_force = replanner.followed(self._followed)
+        if waives:
+            safe = replanner.near_to(attempt, in_force)
+        is_better = safe.is_confirmed or safe.plan.robustness > min(replanner.robustness(in_force), 0)
+        if waives:
             self._ask()
-        return safe if safe.is_confirmed or self._age is None else None
+        return safe if is_better else None
 
     def _tracking(self, x: np.ndarray) -> np.ndarray:
         """The plan in force, with its policy's input for the present state, params and data."""

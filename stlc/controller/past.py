@@ -7,7 +7,7 @@ import math
 from dataclasses import replace
 from functools import cache
 
-from stlc.ir.expr import ONE, TIME, ZERO, Expr, kinds, node, var
+from stlc.ir.expr import ONE, TIME, ZERO, Expr, kinds, node, total, var, walk
 from stlc.ir.formula import (
     FALSE,
     TRUE,
@@ -30,17 +30,32 @@ from stlc.ir.formula import (
 from stlc.ir.judging import Judged
 from stlc.ir.problem import Problem, Signal
 from stlc.ir.rewriting import Rewriter
-from stlc.ir.semantics import FIRST
-from stlc.ir.system import POINTWISE
+from stlc.ir.semantics import FIRST, prev
+from stlc.ir.system import POINTWISE, mentioned
+from stlc.ir.words import WORDS
 from stlc.planning.run import NotApplicable
 
 LONGEST_LAG = 64  # steps before a past window starts, each of which takes a param
 FOR_EVER = 1e30
-CARRIED = {*POINTWISE, "integral", "final", "time_to"}  # what a task or a limit may read
+CARRIED = {*POINTWISE, "total", "integral", "final", "time_to"}  # what a task or a limit may read
 
 
 def looks_ahead(formula: Formula) -> bool:
     return any(isinstance(part, Temporal) and not part.window.past for part in subformulas(formula))
+
+
+def check_look_backs(mission: Problem) -> None:
+    """A model cuts a word's window at its own horizon, and in an equation also one that has no end."""
+    most, in_equations = min(mission.steps - 1, LONGEST_LAG), walk(mission.plant or mission.dynamics)
+    for word in walk([*in_equations, *mentioned(mission)]):
+        if word.op not in WORDS or word.op == "rate":
+            continue
+        steps = word.data.width / mission.dt
+        if steps > most + 1e-6 and (steps < math.inf or word in in_equations):
+            raise NotApplicable(
+                f"`{word.data.text}` looks back too far for a controller, which allows {most} steps here: "
+                f"less than the horizon, and at most {LONGEST_LAG}"
+            )
 
 
 class Past:
@@ -81,12 +96,29 @@ class Past:
             earlier, self.resumes = self.param(0.0), True
             self.updates[earlier] = expr.args[0]
             return ZERO.below(self._resumed, earlier, expr)
+        if expr.op == "total":
+            return self._summed(expr)
         if expr.op == "time_to":
             goal, has_arrived = self._formula(expr.data), self.param(0.0)
             if not looks_ahead(goal):
                 self.updates[has_arrived] = _where(goal, ONE, has_arrived)
             return node("time_to", data=Or((goal, Compare(has_arrived, ">", ZERO))))
         return None
+
+    def _summed(self, scan: Expr) -> Expr:
+        """A sum over a past window. Samples before the first call count as zero."""
+        (value,), window, dt = scan.args, scan.data, self._dt
+        if window.end == math.inf:  # it starts now, or a step ago
+            so_far = self.param(0.0)
+            self.updates[so_far] = so_far + value
+            return scan + so_far
+        terms = []
+        for lag in range(round(window.end / dt) + 1):
+            if lag >= round(window.start / dt):
+                terms.append((TIME + self.now).below((lag - 1e-6) * dt, 0, value) if lag else value)
+            if lag < round(window.end / dt):
+                value = self._carried(prev(value)) or value
+        return total(terms)
 
     def _since_the_start(self, expr: Expr) -> Expr | None:
         """A budget or a deadline counts from the first call. The cost is only of the plan."""

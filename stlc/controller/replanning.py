@@ -15,7 +15,7 @@ from time import perf_counter
 
 import numpy as np
 
-from stlc.controller.room import DEVIATIONS, floors
+from stlc.controller.room import DEVIATIONS, at_least, floors
 from stlc.controller.sliding import MovingInstance
 from stlc.controller.timer import Timer
 from stlc.ir.clauses import number_of
@@ -45,7 +45,7 @@ RESTARTS = 16  # in one call
 MOVES = 0.01  # effort for local search, once a plan has changed much
 SURPRISE = 0.2  # the share by which a plan's cost must rise for that
 ROOMY = 1e-3  # in sizes: a plan that lacks no more of its margins and its room has them
-MET = -1e-6  # likewise, for a witness
+LEAST_MISS, MOST_MISS = 1e-6, 1e-2  # likewise, by which a plan that has not converged may miss a witness
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +87,7 @@ class Replanner:
         self._careful = 0  # the calls for which the times between samples are still constrained
         self._shift = 0  # the steps since the last plan
         self._room: np.ndarray | None = None
+        self._pads: tuple[tuple[int, float], ...] = ()
         self._floors: np.ndarray | None = None
         self._build()
 
@@ -111,7 +112,7 @@ class Replanner:
 
     @property
     def _rigour(self) -> Rigour:
-        return Rigour(between=self._careful > 0)
+        return Rigour(between=True, pads=self._pads) if self._careful > 0 else Rigour()
 
     def shift(self, steps: int) -> None:
         self._gains[: -1 - steps] = self._gains[steps:-1]
@@ -137,7 +138,7 @@ class Replanner:
         """From what `followed` gives."""
         before = last.optimum if last else None
         near = before and self._with_later_keys(before, path)
-        start = Start(path, self._witnesses(planned), self._rigour, near=near, steps=(0, self._steps))
+        start = Start(path, self._witnesses(planned, before), self._rigour, near=near, steps=(0, self._steps))
         found = self._refined(start, SHIFTED)
         is_usual = before and found.optimum and not _has_risen(before, found.optimum)
         return found if is_usual else self._improved(found)
@@ -186,19 +187,27 @@ class Replanner:
         start = Start(path, self._refiner.choose(path), self._rigour, anchor=anchor)
         return self._refined(start, replace(FREE, firm=True))
 
-    def make_room(self, path: np.ndarray, spread: np.ndarray) -> Candidate | None:
+    def make_room(self, first: Candidate, spread: np.ndarray | None) -> Candidate:
         """Settle how much room to keep from now on, and give the first plan with it."""
+        path, spread = self.path_of(first.samples), at_least(spread, self._instance)
         for deviations in DEVIATIONS:
             self._room = deviations * spread
             self.measure_room(path)
-            found = self._freely(path)
-            if found.is_roomy:
+            if not first.is_confirmed:  # which says nothing of the room that later plans have
+                return first
+            found = self._refined(
+                Start(path, self._refiner.choose(path), self._rigour), self._tuning.tightened
+            )
+            if found.is_confirmed and found.optimum and found.optimum.feasible:
                 return self._improved(found)
-        return None
+        self._room = self._floors = self._refiner.lister.floors = None
+        self._pads = ()
+        return first
 
     def measure_room(self, path: np.ndarray) -> None:
         if self._room is not None:
             self._floors = self._refiner.lister.floors = floors(self._refiner, path, self._room)
+            self._pads = tuple(enumerate(self._floors[:, 1].clip(max=ROOMY / 2).tolist()))
 
     def rehearse(self, path: np.ndarray) -> None:
         """Run all that a later call may need, so that none has to compile."""
@@ -212,6 +221,9 @@ class Replanner:
             self.switched(path, self.confirmed(path))
             self._timer.switching = perf_counter() - began
         self._gains[:], self._careful, self._rng = gains, careful, rng
+
+    def robustness(self, path: np.ndarray) -> float:
+        return self._confirmer.at_samples(self._instance.trace_of(path)).robustness
 
     def confirmed(self, path: np.ndarray, optimum: Optimum | None = None) -> Candidate:
         samples = path[self._mesh.first]
@@ -280,7 +292,7 @@ class Replanner:
             violation=optimum.violation * (optimum.violation > ROOMY),
         )
 
-    def _witnesses(self, reference: np.ndarray) -> Choice:
+    def _witnesses(self, reference: np.ndarray, before: Optimum | None) -> Choice:
         """Each goal's is the latest sample at which the last plan meets it, or else the latest allowed.
 
         The nearest miss would be the sample after a visit, and a patrol would then never leave its post.
@@ -289,12 +301,14 @@ class Replanner:
         trees = selector.trees
         goals = self._instance.model.derived(_goals)[trees.read]
 
+        met = -min(max(2 * before.violation if before else 0, LEAST_MISS), MOST_MISS)
+
         def prefer_late(cells: np.ndarray) -> None:
             values = cells[goals]
             if self._floors is not None:
                 values[:, :: trees.stride] -= self._floors[trees.read[goals]]
             lateness = np.arange(-cells.shape[1], 0) / cells.shape[1]
-            cells[goals] = np.where(values >= MET, 0, np.where(values > RULED_OUT, lateness, values))
+            cells[goals] = np.where(values >= met, 0, np.where(values > RULED_OUT, lateness, values))
 
         return selector.choose(reference, reweigh=prefer_late)
 

@@ -15,6 +15,8 @@ from stlc.runtime.clause_values import AHEAD
 from stlc.solvers.auto.ilqr.refine import Refiner
 
 DEVIATIONS = (5.0, 3.5, 2.0, 1.0)  # the first that the first plan has room for. A loop takes very many steps.
+LEAST_SPREAD = 2e-4  # of a state's size
+GROWTH = 2  # the samples over which that is reached
 
 
 def spread_of(noisy: Instance, plan: Plan, seed: int) -> np.ndarray:
@@ -23,6 +25,13 @@ def spread_of(noisy: Instance, plan: Plan, seed: int) -> np.ndarray:
     spread = np.nan_to_num(spread, posinf=0)
     spread[len(spread) // 2 + 1 :] = 0
     return np.maximum.accumulate(spread)
+
+
+def at_least(spread: np.ndarray | None, instance: Instance) -> np.ndarray:
+    """No plant is exact. A little room also lets a plan be confirmed before its refinement has converged."""
+    ramp = np.minimum(np.arange(instance.problem.steps + 1) / GROWTH, 1)
+    least = LEAST_SPREAD * np.outer(ramp, instance.scales.sizes[: len(instance.problem.x)])
+    return least if spread is None else np.maximum(spread, least)
 
 
 def floors(refiner: Refiner, path: np.ndarray, room: np.ndarray) -> np.ndarray:

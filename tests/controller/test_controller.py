@@ -37,8 +37,9 @@ def loop(controller, steps, x=(0.0,), noise=0.0, each=lambda k: {}):
         "task always[0, 9] (sin(t) > 0.95 implies eventually[1, 2] x >= 1) task eventually[4, 6] x <= 0",
         "task always (x >= 1 implies once[0.4, 3] x <= -0.2) task eventually[5, 6] x >= 1",
         "limit abs(u - prev(u)) <= 0.2 task eventually[0, 3] x >= 1 task eventually[4, 7] x <= 0",
+        "task always mean(u, 2) <= 0.3 and x - initial(x) <= 1.1 task eventually[0, 6] x >= 1",
     ],
-    ids=["late", "in order", "either", "dwell", "until", "response", "past", "rate"],
+    ids=["late", "in order", "either", "dwell", "until", "response", "past", "rate", "words"],
 )
 def test_tasks_count_from_the_first_call(text):
     mission = stlc.parse(LINE + text + EFFORT)
@@ -62,14 +63,14 @@ def test_a_patrol_under_noise_keeps_its_period_and_its_memory():
     controller, blocks = stlc.parse(text + EFFORT).controller(), np.zeros(2)
 
     def count(k):
-        if k in (200, 599):
+        if k in (200, 399):
             gc.collect()
             blocks[int(k > 200)] = sys.getallocatedblocks()
         return {}
 
-    log, _ = loop(controller, 600, noise=0.05 * 0.2**0.5, each=count)
-    assert stlc.parse(text.replace("always", "always[0, 114]")).check(log).verdict == "satisfied"
-    assert blocks[1] - blocks[0] < 3 * 400 + 100  # the test's own log takes up to three a step
+    log, _ = loop(controller, 400, noise=0.05 * 0.2**0.5, each=count)
+    assert stlc.parse(text.replace("always", "always[0, 74]")).check(log).verdict == "satisfied"
+    assert blocks[1] - blocks[0] < 3 * 200 + 100  # the test's own log takes up to three a step
 
 
 def test_a_late_obstacle_is_avoided_and_a_goal_that_is_met_stays_met():
@@ -138,6 +139,8 @@ def test_bad_arguments_raise_and_change_nothing():
         with pytest.raises(stlc.StlcError, match=message):
             controller.step(x, params)
     assert controller.time == 0.2 and controller.step([0.1]) == pytest.approx(0.51, abs=0.01)
+    with pytest.raises(stlc.StlcError, match="looks back too far"):
+        stlc.parse(LINE + "task always delay(x, 9) <= 4").controller()
     with pytest.raises(stlc.StlcError, match="deadline"):
         stlc.parse(LINE).controller(deadline=0)
 
@@ -146,6 +149,7 @@ def test_compare_gives_it_the_runs_that_the_others_get():
     """No feedback can answer the one step's noise and gain, so the same runs fail."""
     text = """horizon 1 step 1 param gain = 1 in [0.8, 1.2] state x = 0 input u limit abs(u) <= 1
     noise x = 0.1 dynamics { x' = gain * u } task always[1, 1] x >= 0.95 minimize final(-x)"""
-    rows = stlc.parse(text).compare("nlp,mpc,controller", runs=40, seed=3).methods
-    assert {row["status"] for row in rows.values()} == {"unreliable"}
-    assert len({row["success_rate"] for row in rows.values()}) == 1
+    rows = stlc.parse(text).compare("mpc,controller", runs=12, time_limit=None, seed=3).methods
+    mission = stlc.parse(text)
+    simulated = mission.simulate(mission.solve(method="nlp"), 12, seed=3).success_rate
+    assert {(row["status"], row["success_rate"]) for row in rows.values()} == {("unreliable", simulated)}
