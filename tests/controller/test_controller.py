@@ -62,15 +62,15 @@ def test_a_patrol_under_noise_keeps_its_period_and_its_memory():
     )
     controller, blocks = stlc.parse(text + EFFORT).controller(), np.zeros(2)
 
-    def count(k):
-        if k in (200, 399):
+    x, shakes = np.zeros(501), np.random.default_rng(0).normal(0, 0.05 * 0.2**0.5, 500)
+    for k in range(500):
+        if k in (150, 499):
             gc.collect()
-            blocks[int(k > 200)] = sys.getallocatedblocks()
-        return {}
-
-    log, _ = loop(controller, 400, noise=0.05 * 0.2**0.5, each=count)
-    assert stlc.parse(text.replace("always", "always[0, 74]")).check(log).verdict == "satisfied"
-    assert blocks[1] - blocks[0] < 3 * 200 + 100  # the test's own log takes up to three a step
+            blocks[int(k > 150)] = sys.getallocatedblocks()
+        x[k + 1] = x[k] + 0.2 * controller.step([x[k]])[0] + shakes[k]
+    log = {"t": 0.2 * np.arange(501), "x": x, "u": 0 * x}
+    assert stlc.parse(text.replace("always", "always[0, 94]")).check(log).verdict == "satisfied"
+    assert blocks[1] - blocks[0] < 300  # less than one a step. NumPy's own pools vary by some dozens.
 
 
 def test_a_late_obstacle_is_avoided_and_a_goal_that_is_met_stays_met():
