@@ -1,4 +1,4 @@
-"""How long a new mission takes, as a whole process and in units. Prints Markdown tables.
+"""How long a new mission takes, as a whole process and in units. Prints a Markdown table.
 
 python benchmarks/compiling.py [MISSION ...]
 
@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -69,16 +70,13 @@ SCENES = {obstacles: 2000, vertices: 1000, table_points: 2000, agents: 48}
 
 
 def row(path, cache, unit, *options):
-    """It runs twice from the same cache: once to be timed, and once for its own account."""
-    command = [*STLC, "solve", str(path), *options]
-    os.environ["STLC_CACHE"] = str(cache)
-    with tempfile.TemporaryDirectory() as copy:
-        shutil.copytree(cache, copy, dirs_exist_ok=True)
-        done = subprocess.run(
-            [*command, "--json"], env=os.environ | {"STLC_CACHE": copy}, capture_output=True
-        )
-    seconds, megabytes = process(command)
-    result = json.loads(done.stdout)
+    command, began = [*STLC, "solve", str(path), "--json", *options], time.perf_counter()
+    with subprocess.Popen(
+        command, env=os.environ | {"STLC_CACHE": str(cache)}, stdout=subprocess.PIPE
+    ) as child:
+        result = json.load(child.stdout)
+        megabytes = os.wait4(child.pid, 0)[2].ru_maxrss / 1024
+    seconds = time.perf_counter() - began
     parts = [f"{result['seconds'][part]:.2f}" for part in ("compile", "solve")]
     return [path.stem, result["status"], *parts, f"{seconds / unit:.1f}", f"{megabytes:.0f}"]
 
