@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import stlc
-from stlc.control.disturbances import start_offsets
+from stlc.control.uncertainty import start_offsets
 from stlc.ir.expr import evaluate
 from stlc.ir.system import constants, system_of
 from stlc.solution import to_csv
