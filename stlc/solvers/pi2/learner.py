@@ -134,7 +134,10 @@ class Learner:
         for tube in self.rollouts.tubes:
             later = times + lead * max(tube.predicate.looks, 1)
             for column in tube.columns:
-                gap = np.interp(later, times, states[column]) - self._centres[row]
+                # What has inertia goes on past the horizon as it ends.
+                speed = (states[column, -1] - states[column, -2]) / times[1] * bool(tube.predicate.looks)
+                beyond = speed * np.maximum(later - times[-1], 0)
+                gap = np.interp(later, times, states[column]) + beyond - self._centres[row]
                 self._centres[row] += rate * np.where(np.isfinite(gap), gap, 0)
                 row += 1
 

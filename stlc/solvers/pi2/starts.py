@@ -180,7 +180,7 @@ class Race:
 
     def _explorer(self, start: Start, number: int) -> SplineExplorer:
         if start.explorer is None:
-            knots = min(int(log_uniform(self._rng, 7, 28)), self._most_knots)
+            knots = min(int(log_uniform(self._rng, 6, 24)), self._most_knots)
             return SplineExplorer(self._learner, knots, SPREADS[0], self._rng)
         knots = min(2 * start.explorer.knots - 1, self._most_knots)
         if number == FINER_ROUND and knots > 1.4 * start.explorer.knots:
