@@ -1,4 +1,4 @@
-"""`auto` and AG-PI² against the baselines, on specs/bench and then under noise. Prints Markdown tables.
+"""`auto` against the baselines, on specs/bench and then under noise. Prints Markdown tables.
 
 python benchmarks/methods.py [--time-limit S] [MISSION ...]
 
@@ -15,7 +15,7 @@ import stlc
 from stlc.report.summary import duration
 
 BENCH = Path(__file__).parent.parent / "specs/bench"
-METHODS = ["auto", "agpi2", "nlp", "milp", "mpc"]
+METHODS = ["auto", "nlp", "milp", "mpc"]
 WIND, NOISE = [0.1, -0.05], 0.05
 
 

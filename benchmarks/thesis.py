@@ -86,6 +86,8 @@ def chapter_6():
     ):
         solutions = solve(load(name), method=method)
         yield f"{name}, {method}", published, *figures(solutions), band([*map(settled, solutions)])
+    solutions = solve(load("unicycle", ("guidance = improved", "guidance = improved steering = aug")))
+    yield "unicycle, agpi2, aug", "", *figures(solutions), band([*map(settled, solutions)])
     for haste in (0.25, 0.64):
         speed = max(4.418 / 10, min(1, math.sqrt(haste)))
         solutions = solve(load("stay"), params={"haste": haste})

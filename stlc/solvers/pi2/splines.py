@@ -12,8 +12,6 @@ import numpy as np
 from stlc.codegen.emit import LANES
 from stlc.solvers.pi2.learner import Learner
 
-FULL_USE = 0.3  # the standard deviation, in sizes, of an input that gets the whole spread
-FINEST = 0.1  # the least share of the spread that any gets
 WIDEST = 0.5  # of an input's size. Where inputs saturate, nothing else holds the spread back.
 
 
@@ -32,8 +30,6 @@ class SplineExplorer:
         rough[:, start:] = inputs - inputs @ np.linalg.pinv(hats[:, start:]) @ hats[:, start:]
         rough /= np.maximum(np.abs(rough).max(axis=1, keepdims=True), 1e-4)
         self._basis = np.array([[*hats, own] for own in rough])  # [input, shape, sample]
-        # An input that the plan hardly uses is explored more finely.
-        self._basis *= np.clip(inputs.std(axis=1) / FULL_USE, FINEST, 1)[:, None, None]
         self.size = size = (knots + 1) * len(inputs)
         self._covariance, self._factor = np.eye(size), np.eye(size)
         self._path, self._whitened_path = np.zeros((2, size))

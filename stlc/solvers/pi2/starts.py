@@ -31,7 +31,7 @@ ROUND_SHARES = (0.25, 0.2, 0.4, 0.15)  # of the iterations
 SCREENING_PENALTIES = (1e2, 1e6)  # learning mends most near misses, but not all
 PENALTY_RISE = 20  # within a round
 FIRST_ITERATIONS = 40  # of each start
-SURVIVORS = (1, 0.3, 0.1, 0)  # the share of the starts in each round
+SURVIVORS = (1, 0.3, 0.1, 0)  # the share of the starts in each round, but two at least
 FINER_ROUND = 2  # from which a start has twice the knots
 MOST_PARAMETERS = 100  # knots times inputs, past which the covariance takes too long to learn
 SPREADS = (0.03, 0.01)  # of a knot, in its input's size: at first, and on the finer knots
@@ -81,7 +81,7 @@ class Race:
 
         entered = len(field)
         for number, (share, effort, penalty) in enumerate(zip(SURVIVORS, ROUND_SHARES, PENALTIES)):
-            field = field[: math.ceil(share * entered) or 1]
+            field = field[: max(math.ceil(share * entered), 2)]
             if number == FINER_ROUND and self._iterations and not run.over:
                 field += [self._followed_anew(field[0])]
             field = self._round(field, number, int(effort * self._iterations) // len(field))

@@ -87,7 +87,7 @@ class _Learning:
             with np.errstate(all="ignore"):  # an episode may have diverged
                 attempt = self._attempt()
             best = results.best
-            if best and best.confirmed and not _promises(attempt.plan, best):
+            if best and (run.over or (best.confirmed and not _promises(attempt.plan, best))):
                 return
             run.report(f"episode {self.count + 1}")
             episode = played(play, attempt.policy, run.problem.steps)
@@ -156,7 +156,7 @@ class _Learning:
         if structure not in self._models:
             self._models[structure] = Model(problem)
         tuning = REPLANNING if self._warm else None
-        options = replace(run.options, first=False, warm=self._warm, tuning=tuning)
+        options = replace(run.options, first=False, explain=False, warm=self._warm, tuning=tuning)
         planned = compiler.solve(Instance(self._models[structure], problem, forecast), options, run.clock)
         run.results.rollouts += planned.results.rollouts
         if planned.results.interrupted:

@@ -34,12 +34,14 @@ def falsify_dynamics(
         raise problem.error("not-solvable", "there are no `dynamics` to search", Span(), advice)
     findings, tasks = Findings(problem, rebind), len(problem.tasks)
 
+    options = replace(options, first=True, explain=False)
+
     def explore() -> None:
         negations = [_Negation(task, findings, forecast, options.seed) for task in problem.tasks]
         for number, (effort, share) in enumerate(zip(EFFORTS, BUDGET_SHARES)):
             limit = options.time_limit and options.time_limit * effort / sum(EFFORTS) / tasks
             tuning = Tuning(most_effort=max(effort / tasks, EFFORTS[0]))
-            own = replace(options, seed=options.seed + number, first=True, time_limit=limit, tuning=tuning)
+            own = replace(options, seed=options.seed + number, time_limit=limit, tuning=tuning)
             for negation in negations:
                 negation.plan(own)
                 negation.vary(int(budget * share / tasks) if problem.ranges else 0)
