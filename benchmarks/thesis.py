@@ -54,12 +54,17 @@ def chapter_5():
     yield "reach, guidance alone", "8.85, 0.034", *figures(solve(load("reach", ("= 25", "= 0")))), ""
     yield "reach, G-PI²", "4.50, 0.052", *figures(solve(load("reach"))), ""
     yield "reach, PI²", "", *figures(solve(load("reach", guided), method="pi2")), ""
-    for noise, level in (("noise 0.2", 0.2), ("noise 0.2 held over a step", 0.2 * math.sqrt(0.05))):
+    held = 0.2 * math.sqrt(0.05)
+    for noise, level, iterations in (
+        ("noise 0.2", 0.2, 25),
+        ("noise 0.2 held over a step", held, 25),
+        ("the same, 100 iterations", held, 100),
+    ):
         for name, edits, published in (
             ("G-PI²", [], "4.55, 0.054, 0.018"),
             ("PI²", [guided], "4.70, 0.104, 0.070"),
         ):
-            mission = load("reach_noisy", *edits)
+            mission = load("reach_noisy", ("iterations = 25", f"iterations = {iterations}"), *edits)
             solutions = solve(mission, params={"disturbance": level})
             runs = [mission.simulate(each, 300) for each in solutions]
             costs, robustness = (
@@ -96,6 +101,8 @@ def chapter_6():
     first = solve(load("convoy_flat"))
     yield "convoy from flat funnels, agpi2", "", *figures(first), ""
     yield "then a second stage, gpi2", "about 7.7", *figures([*map(second_stage, first)]), ""
+    afresh = [second_stage(each, keeps_feedforward=False) for each in first]
+    yield "the same with no feedforward", "", *figures(afresh), ""
     yield (
         "convoy from flat funnels, gpi2",
         "task not met",
@@ -110,7 +117,7 @@ def settled(solution):
     return math.inf if outside[-1] else solution.trajectory["t"][np.flatnonzero(outside)[-1] + 1]
 
 
-def second_stage(solution):
+def second_stage(solution, keeps_feedforward=True):
     """G-PI² with fresh exploration, from the plan and in the funnels that adaptation ended with."""
     lines = (SPECS / "thesis/convoy.stl").read_text().splitlines()
     times = solution.trajectory["t"][::20].round(6).tolist()
@@ -119,7 +126,7 @@ def second_stage(solution):
         for name, (lower, upper) in solution.funnels.items()
     ]
     mission = stlc.parse("\n".join([line for line in lines if not line.startswith("funnel")] + funnels))
-    return mission.solve(seed=solution.result["seed"], warm=solution)
+    return mission.solve(seed=solution.result["seed"], warm=solution if keeps_feedforward else None)
 
 
 def chapter_7():

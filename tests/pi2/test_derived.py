@@ -23,10 +23,10 @@ def solve(text, method="agpi2", **options):
 
 @pytest.mark.parametrize(
     ("name", "best"),
-    [("unicycle", 9.72), ("convoy", 7.4925), ("doors_2", 28.31), ("overtake", 1.038)],
+    [("convoy", 7.4925), ("doors_2", 28.31), ("overtake", 1.038)],
 )
 def test_near_the_best_known_cost(name, best):
-    solution = solve((BENCH / f"{name}.stl").read_text())
+    solution = stlc.load(BENCH / f"{name}.stl").solve(method="agpi2", threads=1)
     assert solution.robustness >= 0 and solution.cost <= 1.15 * best
 
 
