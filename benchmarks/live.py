@@ -4,11 +4,9 @@ uv pip install --group peers
 python benchmarks/live.py
 """
 
-import time
-
 import numpy as np
 import sentil
-from measuring import table
+from measuring import least_times, table
 from monitor import FORMULAS, noise, spec
 
 import stlc
@@ -43,16 +41,6 @@ def with_sentil(formula, rows):
     return verdict
 
 
-def least_times(*actions):
-    """CPU seconds, with the actions taking turns."""
-    seconds = np.empty((3, len(actions)))
-    for row, column in np.ndindex(seconds.shape):
-        began = time.process_time()
-        actions[column]()
-        seconds[row, column] = time.process_time() - began
-    return seconds.min(axis=0)
-
-
 def compare(formula, even):
     """The time includes starting and closing the stream. It is never violated, so it stays watched."""
     trace = noise(CHUNK * CHUNKS, even)
@@ -66,6 +54,7 @@ def compare(formula, even):
         lambda: with_sentil(f"always ({formula})", rows),
         lambda: row_by_row(mission, rows),
         lambda: in_chunks(mission, trace),
+        repeats=3,
     )
     theirs, single, chunked = 1e9 * seconds / (ROWS, ROWS, CHUNK * CHUNKS)
     figures = [

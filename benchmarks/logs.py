@@ -5,13 +5,12 @@ python benchmarks/logs.py
 
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 from asammdf import MDF
-from measuring import table
+from measuring import least_times, table
+from python_calamine import CalamineWorkbook
 from pyulog import ULog
 from rosbags.highlevel import AnyReader
 
@@ -47,14 +46,8 @@ def with_asammdf(path):
         return file.select([("x", 0), ("x", 1)])
 
 
-def least_times(*actions):
-    """CPU seconds, with the actions taking turns."""
-    seconds = np.empty((7, len(actions)))
-    for row, column in np.ndindex(seconds.shape):
-        began = time.process_time()
-        actions[column]()
-        seconds[row, column] = time.process_time() - began
-    return seconds.min(axis=0)
+def with_calamine(path):
+    return CalamineWorkbook.from_path(path, load_merged_cells=False).get_sheet_by_index(0).to_python()
 
 
 def compare(title, path, library, spec):
@@ -81,7 +74,7 @@ def formats(folder):
     )
     cells = np.column_stack([log["gps"][0], RNG.normal(size=(SECONDS * RATES["gps"], 7))]).tolist()
     book = recorders.workbook(folder / "log.xlsx", {"Data": [list("txvabcde"), *cells]})
-    yield compare("xlsx", book, pl.read_excel, stlc.parse(f"signal x  signal v  {TASKS}"))
+    yield compare("xlsx", book, with_calamine, stlc.parse(f"signal x  signal v  {TASKS}"))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,9 @@
 
 import subprocess
 import sys
+import time
+
+import numpy as np
 
 UNIT = [sys.executable, "-c", "import numba; numba.njit(lambda x: x + 1)(1)"]
 STLC = [sys.executable, "-c", "from stlc.cli import main; main()"]
@@ -23,3 +26,13 @@ def process(command, repeats=1):
         subprocess.check_output([sys.executable, "-c", helper, *map(str, command)]) for _ in range(repeats)
     ]
     return min(tuple(map(float, run.split())) for run in runs)
+
+
+def least_times(*actions, repeats=7):
+    """CPU seconds, with the actions taking turns."""
+    seconds = np.empty((repeats, len(actions)))
+    for row, column in np.ndindex(seconds.shape):
+        began = time.process_time()
+        actions[column]()
+        seconds[row, column] = time.process_time() - began
+    return seconds.min(axis=0)

@@ -6,8 +6,10 @@ python benchmarks/monitor.py
 
 # ruff: noqa: B023  (each lambda is called at once)
 import os
+import sys
 import tempfile
 import time
+import typing
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +49,7 @@ def noise(samples, even=True):
 
 
 def with_rtamt(formula, trace):
+    sys.modules["typing.io"] = typing  # RTAMT's parser imports it, and Python 3.13 removed it
     import rtamt
 
     monitor = rtamt.StlDiscreteTimeSpecification()

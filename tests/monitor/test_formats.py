@@ -285,4 +285,5 @@ def test_real_logs_give_their_known_answers():
     assert flight.tasks["task2"].verdict == "satisfied"
     spec = stlc.parse('signal v from "/odom.twist.twist.linear.x" task always v <= 1')
     drive = spec.check(SHARED / "nav2_turtlebot.mcap")
-    assert (drive.verdict, drive.robustness, len(drive.signals()["t"])) == ("satisfied", 0.5, 2639)
+    assert (drive.verdict, len(drive.signals()["t"])) == ("satisfied", 2639)
+    assert drive.robustness == pytest.approx(0.5)
