@@ -9,10 +9,10 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import boolean, int64
 
 from stlc.codegen.jit import ONE_TRACE, call, compiled, inlined, inner, load, load_index, primitive, store
+from stlc.runtime.bits import highest_bit, lowest_bit
 
 # The kinds of node, by the samples at which each has failed.
 LEAF = 0  # its row of verdicts is below zero
@@ -41,17 +41,6 @@ WAKE, HEADER = 17, 18  # a time that is reported
 # What a call reports, as bits. If rows are refused, nothing has changed.
 REFUSED, ALARM, LONG_WAIT, SHARED_STAMP, AWAKE = 1, 2, 4, 8, 16
 HELD, TRUTH = 1, 2  # what a column holds
-_NEVER_ZERO = ir.IntType(1)(1)  # a promise to LLVM about a word whose bits are counted
-
-
-@primitive(int64(int64))
-def _lowest_bit(builder: Any, word: Any) -> Any:
-    return builder.cttz(word, _NEVER_ZERO)
-
-
-@primitive(int64(int64))
-def _highest_bit(builder: Any, word: Any) -> Any:
-    return builder.sub(word.type(63), builder.ctlz(word, _NEVER_ZERO))
 
 
 @primitive(int64(int64, int64, boolean))
@@ -76,8 +65,8 @@ def _fail(node: int, index: int, bits: int) -> bool:
     new = bits & ~_word(node, index)
     if new:
         store(load_index(node, BITS), index, _word(node, index) | new)
-        store(node, LOW, min(load_index(node, LOW), 64 * index + _lowest_bit(new)))
-        store(node, HIGH, max(load_index(node, HIGH), 64 * index + _highest_bit(new) + 1))
+        store(node, LOW, min(load_index(node, LOW), 64 * index + lowest_bit(new)))
+        store(node, HIGH, max(load_index(node, HIGH), 64 * index + highest_bit(new) + 1))
     return new != 0
 
 
@@ -98,7 +87,7 @@ def _first(node: int, flip: int, start: int, stop: int) -> int:
     for index in _words(start, stop):
         found = (_word(node, index) ^ flip) & _between(index, start, stop)
         if found:
-            return 64 * index + _lowest_bit(found)
+            return 64 * index + lowest_bit(found)
     return stop
 
 
@@ -109,7 +98,7 @@ def _last(node: int, flip: int, start: int, stop: int) -> int:
         for index in range((stop - 1) >> 6, (start >> 6) - 1, -1):
             found = (_word(node, index) ^ flip) & _between(index, start, stop)
             if found:
-                return 64 * index + _highest_bit(found)
+                return 64 * index + highest_bit(found)
     return -1
 
 

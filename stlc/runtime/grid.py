@@ -12,6 +12,8 @@ from stlc.ir.formula import Window
 from stlc.ir.problem import Problem
 from stlc.runtime.scans import find_edges
 
+BLOCK = 4096  # stamps
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:
@@ -173,12 +175,20 @@ def survey(stamps: np.ndarray, step: float, rounding: float, longest: float) -> 
 
 @compiled
 def _count_steps(stamps: np.ndarray, step: float, rounding: float, longest: float) -> tuple[int, ...]:
+    """A block at a time, so that what is settled for it, or for all, need not be counted."""
     falls = off_line = off_step = short = long = 0
-    for i in range(1, len(stamps)):
-        gap = stamps[i] - stamps[i - 1]
-        falls += not stamps[i] > stamps[i - 1]
-        off_line += not abs(stamps[i] - stamps[0] - i * step) <= rounding
-        off_step += not abs(gap - step) <= 5e-10 * step
-        short += gap < step / 2
-        long += gap > longest
+    for start in range(1, len(stamps), BLOCK):
+        now, before = stamps[start : start + BLOCK], stamps[start - 1 :]
+        if not off_line:
+            for i in range(len(now)):  # AVX2 can turn only 32-bit whole numbers into floats
+                off_line += not abs(now[i] - stamps[0] - (start + np.float64(np.int32(i))) * step) <= rounding
+        odd = 0
+        for i in range(len(now)):
+            odd += not abs(now[i] - before[i] - step) <= 5e-10 * step
+        off_step += odd
+        if odd or not step > 0:
+            for i in range(len(now)):
+                falls += not now[i] > before[i]
+                short += now[i] - before[i] < step / 2
+                long += now[i] - before[i] > longest
     return falls, off_line, off_step, short, long

@@ -2,7 +2,8 @@
 
 It is van Herk's scheme: a window is a suffix of one block and a prefix of the next. The edges of eight
 neighbouring windows nearly always lie among sixteen stamps, and are found by a binary search within
-registers, which has no branch to mispredict. `highest` is `lowest` with a `sign` of -1.
+registers, which has no branch to mispredict. That takes AVX-512: without it, `sliding_by_runs` goes first.
+`highest` is `lowest` with a `sign` of -1.
 """
 
 from functools import cache
@@ -29,6 +30,7 @@ from stlc.ir.expr import Expr
 from stlc.runtime.grid import Grid
 from stlc.runtime.jobs import address_of
 from stlc.runtime.sliding import EIGHT, eight, everywhere, minimum, prefixes, read, suffixes, times
+from stlc.runtime.sliding_by_runs import slide_by_runs
 
 SIXTEEN = 2 * EIGHT
 # The places in a job. The last three hold floats.
@@ -128,11 +130,14 @@ def _slide(table: int, scalars: int, job: int, unused: int) -> None:
     near, far, sign = load(ONE_TRACE, job, NEAR), load(ONE_TRACE, job, FAR), load(ONE_TRACE, job, SIGN)
     in_registers = load_index(job, IN_REGISTERS)
     nothing = everywhere(np.inf)
+    start, low = load_index(job, START), load_index(job, LOW)
+    if not in_registers:
+        start, low = slide_by_runs((out, row, stamps), (start, stop), (low, high), (near, far, sign))
     # The last window so far is [head, tail). `spare` has the fold from each of [first, middle) up to
     # `middle`, and `rest` that of [middle, tail).
-    first = head = middle = tail = load_index(job, LOW)
+    first = head = middle = tail = low
     rest = np.inf
-    for i in range(load_index(job, START), stop, EIGHT):
+    for i in range(start, stop, EIGHT):
         now = read(stamps, i, i, stop)
         opens, closes = _plus(now, near), _plus(now, far)
         last = load(ONE_TRACE, stamps, min(i + EIGHT, stop) - 1)
