@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -111,7 +110,8 @@ class Explainer:
             case Compare():
                 return [] if MASK in formula.text else [self._evidence(formula, at)]
             case Exact(body):
-                return self._under_exact.deciding(body, at, self._under_exact.verdict)
+                inner = self._under_exact
+                return inner.deciding(body, at, inner.verdict)
             case Previous(body):
                 return self.deciding(body, at - 1, measure) if at else []
             case And(parts) if parts:
@@ -187,7 +187,7 @@ class Explainer:
     def reach(self, window: Window, at: int) -> Range:
         return self.run.grid.reach(window, at, at + 1)
 
-    @cached_property
+    @property
     def _under_exact(self) -> Self:
         """There, a run has only the verdict itself."""
         return self if isinstance(self.verdict, Verdict) else replace(self, verdict=Verdict())

@@ -84,7 +84,12 @@ def _undercut(row: int, stamps: int, sign: float, least: float, span: tuple[int,
 
 
 @inner
-def slide_by_runs(rows: tuple[int, int, int], span: tuple[int, int], reach: tuple[int, int], window: tuple[float, float, float]) -> tuple[int, int]:
+def slide_by_runs(
+    rows: tuple[int, int, int],
+    span: tuple[int, int],
+    reach: tuple[int, int],
+    window: tuple[float, float, float],
+) -> tuple[int, int]:
     """The sample at which it gave up, or else the span's end; and one before which no later window starts."""
     out, row, stamps = rows
     (start, stop), (head, high) = span, reach
@@ -115,7 +120,9 @@ def slide_by_runs(rows: tuple[int, int, int], span: tuple[int, int], reach: tupl
             lesser_one = _undercut(row, stamps, sign, least, (tail, high), latest)
             ends = leaves
             if lesser_one >= 0:
-                ends = _reaching(stamps, far, load(ONE_TRACE, stamps, lesser_one), lesser_one - far * rate, i, leaves)
+                ends = _reaching(
+                    stamps, far, load(ONE_TRACE, stamps, lesser_one), lesser_one - far * rate, i, leaves
+                )
             for at in range(i, ends):
                 store(out, at, sign * least)
             i = ends

@@ -103,8 +103,8 @@ class Reach:
         self._times, self._error = times, error
         self.starts: dict[int, int] = {}  # by hole: its first row
         self.ends: dict[int, int] = {}  # by hole or total: the first row after it
-        self.last = cache(self._last)
-        self.first = cache(self._first)
+        self._lasts: dict[tuple[Term, int], int] = {}
+        self._firsts: dict[tuple[Term, int], int] = {}
 
     def head(self, root: Formula) -> int:
         """How many first rows it needs: more than there are, until its windows at time 0 have passed."""
@@ -124,8 +124,19 @@ class Reach:
                     first = min(first, self.first(operand, self.ends[hole]) if settled else 0)
         return first - 2
 
-    def _last(self, term: Term, row: int) -> int:
+    def last(self, term: Term, row: int) -> int:
         """The last row that its values up to this row read."""
+        if (term, row) not in self._lasts:
+            self._lasts[term, row] = self._last(term, row)
+        return self._lasts[term, row]
+
+    def first(self, term: Term, row: int) -> int:
+        """The first row of the tail that its values from this row on read."""
+        if (term, row) not in self._firsts:
+            self._firsts[term, row] = self._first(term, row)
+        return self._firsts[term, row]
+
+    def _last(self, term: Term, row: int) -> int:
         if isinstance(term, Temporal):
             window, hole = term.window, hole_of(term)
             if hole is not None:
@@ -136,7 +147,6 @@ class Reach:
         return max([row, *(self.last(part, row) for part in parts(term))])
 
     def _first(self, term: Term, row: int) -> int:
-        """The first row of the tail that its values from this row on read."""
         key = None
         if isinstance(term, Previous) or (isinstance(term, Expr) and term.op in ("prev", "rate")):
             row -= 2
