@@ -47,7 +47,7 @@ def with_asammdf(path):
 
 
 def with_calamine(path):
-    return CalamineWorkbook.from_path(path, load_merged_cells=False).get_sheet_by_index(0).to_python()
+    return CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=False).to_python()
 
 
 def compare(title, path, library, spec):
