@@ -1,4 +1,4 @@
-"""Solve the missions of specs/bench and specs/fields, and draw docs/gallery.md with its pictures.
+"""Solve the missions of specs/bench, specs/fields and specs/hard, and draw docs/gallery.md with its pictures.
 
 Prints a table of how long each report takes. Name missions to redraw only those.
 """
@@ -20,7 +20,7 @@ from stlc.report.panels import Panels
 
 ROOT = Path(__file__).parents[1]
 IMAGES = ROOT / "docs" / "images"
-FOLDERS = {"bench": "Benchmarks", "fields": "Other fields"}
+FOLDERS = {"bench": "Benchmarks", "fields": "Other fields", "hard": "Real sizes"}
 INTRODUCTION = """# Gallery
 
 Each picture is part of the [report](formats.md#reports-and-plots) on a plan that `stlc solve` found with no
@@ -63,15 +63,16 @@ def page():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--time-limit", type=float, default=2.5, help="seconds of solving a mission")
+    parser.add_argument("--time-limit", type=float, help="seconds of solving a mission")
     options = parser.parse_args()
     IMAGES.mkdir(exist_ok=True)
     print("| mission | status | report, CPU s | report, kB |\n| --- | --- | --- | --- |")
     for path in (path for folder in FOLDERS for path in sorted(ROOT.glob(f"specs/{folder}/*.stl"))):
         if options.names and path.stem not in options.names:
             continue
-        data = path.with_suffix(".csv")
-        solution = stlc.load(path).solve(time_limit=options.time_limit, data=data if data.exists() else None)
+        mission = stlc.load(path)
+        data = path.with_suffix(".csv") if mission.problem.signals else None
+        solution = mission.solve(time_limit=options.time_limit, data=data)
         began = time.process_time()
         size = len(solution_page(solution).encode()) / 1000
         print(

@@ -170,7 +170,7 @@ class Route:
             if leaves + shares[: stop.approach].sum() < stop.opening < arrives:  # it must not be early there
                 before, after = np.split(edges, [stop.approach])
                 leaves = leaves if len(before) else stop.opening
-                early = _shared_out(before, stop.opening - leaves) if len(before) else []
+                early = _shared_out(before, stop.opening - leaves) if len(before) else before
                 shares = np.r_[early, _shared_out(after, arrives - stop.opening)]
             moments = leaves + np.r_[0, shares.cumsum()]
             samples = np.arange(leaves + 1, self.horizon + 1)
