@@ -86,9 +86,6 @@ def main():
             charts[0] = replace(charts[0], title=f"{charts[0].title}: {solution.status.replace('_', ' ')}")
         height = sum(4.2 * chart.height + 0.7 for chart in charts)
         save(f"{path.parent.name}_{path.stem}", (4.9, height), ";".join("AB"[: len(charts)]), charts)
-        if path.stem == "stay":  # for the README
-            predicates = panels.sections["Robustness of each predicate"]
-            save("stay", (9.6, 4.25), "AB;AC", [*panels.maps, *predicates])
     (ROOT / "docs" / "gallery.md").write_text(page(), "utf-8")
 
 
