@@ -152,8 +152,8 @@ class Explainer:
     ) -> tuple[int, int]:
         """The side and the sample that `deciding_until` explains."""
         samples = range(start, stop)[:: -1 if formula.window.past else 1]
-        keep, goal = self.as_until(formula, measure, start, stop)
-        may_keep, may_reach = self.as_until(formula, self.verdict, start, stop)
+        keep, goal = self.as_until(formula, measure, start, stop, reachable)
+        may_keep, may_reach = self.as_until(formula, self.verdict, start, stop, reachable)
         values, truths = (scores(*rows)[-reachable:] for rows in ((keep, goal), (may_keep, may_reach)))
         best = len(samples) - reachable + extreme(values, truths, lowest=False)
         if self._falls_short(formula, samples[best], measure, keep[:best], goal[best]):
@@ -166,12 +166,21 @@ class Explainer:
         """Whether the left side of an `until` is worse on the way than its goal at a sample."""
         return bool((keep < goal).any())
 
-    def as_until(self, formula: Until | Release, measure: Measure, start: int, stop: int) -> list[np.ndarray]:
-        """Its two operands, from the nearest sample to the farthest. A release is a negated `until`."""
-        rows = [self.operand(formula, side, measure, start, stop) for side in (0, 1)]
-        return [
-            (row if isinstance(formula, Until) else -row)[:: -1 if formula.window.past else 1] for row in rows
-        ]
+    def as_until(
+        self, formula: Until | Release, measure: Measure, start: int, stop: int, reachable: int
+    ) -> list[np.ndarray]:
+        """Its two operands, from the nearest sample to the farthest. A release is a negated `until`.
+
+        The run has the right side only at the `reachable` samples, so it is NaN at the others.
+        """
+        past = formula.window.past
+        way = -1 if past else 1
+        keep = self.operand(formula, 0, measure, start, stop)[::way]
+        low, high = (start, start + reachable) if past else (stop - reachable, stop)
+        goal = self.operand(formula, 1, measure, low, high)[::way]
+        if reachable < len(keep):
+            goal = np.append(np.full(len(keep) - reachable, np.nan), goal)
+        return [keep, goal] if isinstance(formula, Until) else [-keep, -goal]
 
     def operand(self, formula: Temporal, side: int, measure: Measure, start: int, stop: int) -> np.ndarray:
         return self.run.values([measure.operands(formula)[side]], start, stop)[0]

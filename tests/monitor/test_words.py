@@ -125,3 +125,8 @@ def test_texts_and_truths_look_back_too():
 
 def test_a_failure_gives_the_words_value():
     assert task("always mean(x, 2) <= 5", x=[2, 8, 6, 0, 0]).values == {"mean(x, 2)": 7, "x": 0}
+
+
+def test_a_since_that_starts_later_is_explained_at_the_last_sample():
+    found = task("always[3, inf] (x < 5 since[1, 3] delay(x, 1) > 0)", x=[1] * 20 + [9])
+    assert (found.time, found.cause) == (20, "x < 5")

@@ -308,7 +308,7 @@ class LiveClause(Clause):
 def _folded(why: Explainer, formula: Temporal, measure: Measure, start: int, stop: int) -> list[float]:
     """For each operand, one value that gives the operator the same result as these samples do."""
     if isinstance(formula, Until | Release):
-        keep, goal = why.as_until(formula, measure, start, stop)
+        keep, goal = why.as_until(formula, measure, start, stop, stop - start)
         sign = 1 if isinstance(formula, Until) else -1
         return [sign * np.fmin.reduce(keep), sign * np.fmax.reduce(scores(keep, goal))]
     fold = np.fmin if isinstance(formula, Always) else np.fmax

@@ -142,7 +142,7 @@ class Reach:
             if hole is not None:
                 row = self._after(row, 0 if window.past else window.start)
                 self.starts[hole] = max(row, self.starts.get(hole, 0))
-            elif not window.past:
+            else:  # a past window over a `hold` signal has samples where later rows' windows start
                 row = self._after(row, window.end)
         return max([row, *(self.last(part, row) for part in parts(term))])
 
@@ -153,6 +153,8 @@ class Reach:
         elif isinstance(term, Temporal) and term.window.past:
             key = hole_of(term)
             row = self._before(row, term.window.end if key is None else term.window.start)
+        elif isinstance(term, Temporal):  # over a `hold` signal, it has samples where earlier rows' windows start
+            row = self._before(row, term.window.start)
         elif isinstance(term, Expr) and term.kind == "earlier":
             row -= term.data[1].samples + 1
         elif isinstance(term, Expr) and term.op in WORDS:
