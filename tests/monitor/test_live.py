@@ -244,3 +244,11 @@ def test_a_growing_file_is_followed_until_the_process_is_ended(tmp_path):
             process.send_signal(signal.SIGTERM)
         assert "violated, robustness -3 (4 rows, 3 s)" in process.stdout.read()
     assert process.returncode == 1
+
+
+def test_a_trigger_that_holds_only_so_far_has_not_fired(small_memory):
+    spec = stlc.parse("signal x task (always x < 5) implies eventually x > 3")
+    rows = {"t": np.arange(400), "x": np.r_[np.zeros(399), 9]}
+    monitor = spec.monitor()
+    feed(monitor, rows, 0, 400)
+    assert monitor.close().tasks["task1"].never_fired == ["always x < 5"]

@@ -253,14 +253,22 @@ class LiveClause(Clause):
                 start, stop = map(why.sample_at, new.holes[hole])
                 self._carry(why, formula, measures, (start, stop), new)
         new.totals |= self._totals(why, ends)
-        if not all(map(old.fired.get, self.implications)):
-            outer = [each for each in reach.outermost(self.formula) if isinstance(each, Temporal)]
-            holes = [hole_of(each) for each in outer if not each.window.past]
-            settled = {hole: why.sample_at(ends[hole]) for hole in holes if hole is not None}
-            new.fired = replace(why, settled=settled).triggers(
-                self.formula, {(self.formula, True, 0): (0, 1)}
-            )
+        new.fired |= self._fired(why, ends)
         return new
+
+    def _fired(self, why: BridgedExplainer, ends: Mapping[int, float]) -> dict[Formula, bool]:
+        """Of the triggers under its outermost holes. Any other may still change, and its rows are kept."""
+        outer = {
+            hole: each
+            for each in reach.outermost(self.formula)
+            if isinstance(each, Temporal) and not each.window.past and (hole := hole_of(each)) is not None
+        }
+        waiting = set(self.implications).intersection(subformulas(*outer.values()))
+        if all(map(self.bridge.fired.get, waiting)):
+            return {}
+        settled = {hole: why.sample_at(ends[hole]) for hole in outer}
+        found = replace(why, settled=settled).triggers(self.formula, {(self.formula, True, 0): (0, 1)})
+        return {formula: fired for formula, fired in found.items() if formula in waiting}
 
     def _carry(
         self, why: BridgedExplainer, formula: Temporal, measures: list[Measure], samples: Range, into: Bridge

@@ -153,7 +153,9 @@ class Reach:
         elif isinstance(term, Temporal) and term.window.past:
             key = hole_of(term)
             row = self._before(row, term.window.end if key is None else term.window.start)
-        elif isinstance(term, Temporal):  # over a `hold` signal, it has samples where earlier rows' windows start
+        elif isinstance(
+            term, Temporal
+        ):  # over a `hold` signal, it has samples where earlier rows' windows start
             row = self._before(row, term.window.start)
         elif isinstance(term, Expr) and term.kind == "earlier":
             row -= term.data[1].samples + 1
