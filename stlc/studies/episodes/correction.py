@@ -125,11 +125,8 @@ class Corrector:
     def _unexplained(self, problem: Problem, episode: Episode) -> np.ndarray:
         """The d(t) with which a model makes each of an episode's steps: [state, step]."""
         system, leaves, count = system_of(problem), self._leaves(problem, episode), len(problem.x)
-        following = (
-            system.advance(self._instance.scales.fixed_substeps + 1)[:count]
-            if problem.integrator == "rk4"
-            else system.advance()[:count]
-        )
+        substeps = self._instance.scales.fixed_substeps + 1 if problem.integrator == "rk4" else 1
+        following = system.advance(substeps)[:count]
         slopes = _rows(
             [entry for row in jacobian(following, self._pushes) for entry in row], leaves, problem.steps
         )

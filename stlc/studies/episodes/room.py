@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from stlc.ir.clauses import number_of
-from stlc.ir.expr import ZERO, Expr, evaluate, kinds, variables
+from stlc.ir.expr import Expr, evaluate, kinds, variables
 from stlc.ir.formula import Compare, Formula, comparisons, normal_form, transform
 from stlc.ir.problem import Limit, Problem, Variable
 from stlc.ir.requirements import Invariant, Requirement
@@ -57,7 +57,7 @@ class Room:
             own = room
             if reads <= {"state", "param"}:
                 (at_start,) = evaluate([part.value], problem.bindings | dict(zip(problem.x, problem.initial)))
-                own = room.at_most(float(at_start) / 2) if at_start > 0 else room if at_start < 0 else ZERO
+                own = room.at_most(float(at_start) / 2) if at_start >= 0 else room
             return replace(part, right=part.right + (own if part.relation[0] == ">" else -own))
 
         return replace(limit, formula=transform(normal_form(limit.formula), rule))
