@@ -176,22 +176,14 @@ def chapter_8():
 
 
 def derived():
-    yield "specs/bench", "best known", "cost", "over the best", "satisfied"
+    yield "specs/bench", "median, over the best known", "worst", "satisfied"
     for name, best in re.findall(
         r"^\| (\w+) \|.* ([\d.]+) \|$", (SPECS / "bench/README.md").read_text(), re.M
     ):
         solutions = solve(stlc.load(SPECS / f"bench/{name}.stl"), method="agpi2")
-        costs, satisfied = (
-            [each.cost for each in solutions],
-            sum(each.status == "satisfied" for each in solutions),
-        )
-        yield (
-            name,
-            best,
-            band(costs),
-            f"{np.median(costs) / float(best) - 1:.0%}",
-            f"{satisfied} of {ARGS.seeds}",
-        )
+        ratios = [each.cost / float(best) for each in solutions]
+        satisfied = sum(each.status == "satisfied" for each in solutions)
+        yield name, f"{np.median(ratios):.2f}", f"{max(ratios):.2f}", f"{satisfied} of {ARGS.seeds}"
 
 
 CHAPTERS = {"5": chapter_5, "6": chapter_6, "7": chapter_7, "8": chapter_8, "derived": derived}
