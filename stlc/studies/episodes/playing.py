@@ -56,9 +56,8 @@ def played(play: Play, policy: Policy, steps: int) -> Episode:
         # A policy that ran in another process was not recorded, and gives the same inputs here.
         replayed = again(sample * policy.dt, states[sample])
         given = np.array(recorder.given.get(sample, [replayed]))
-        inputs[sample] = (
-            given[0] + (given - given[0]).mean(axis=0) if given.shape[1] == policy.inputs else replayed
-        )
+        mean = given[0] + (given - given[0]).mean(axis=0)  # exact where every call in a step agrees
+        inputs[sample] = mean if mean.shape == replayed.shape else replayed
     inputs[-1] = inputs[-2]
     return Episode(states, inputs)
 
