@@ -59,7 +59,7 @@ def forecast(folder, times, outside, title="outside"):
     ids=["hours", "lead-in", "a spike between samples"],
 )
 def test_a_plan_holds_on_the_forecast_as_given(times, outside, tmp_path):
-    solution = stlc.parse(ROOM).solve(data=forecast(tmp_path, times, outside), time_limit=0.2)
+    solution = stlc.parse(ROOM).solve(data=forecast(tmp_path, times, outside), first=True)
 
     def signals(at):
         return [np.array(outside)[np.searchsorted(times, at, "right") - 1]]
