@@ -8,9 +8,10 @@ from replay import faults_of
 
 import stlc
 from stlc import compiler
-from stlc.planning.run import Options
+from stlc.planning.run import Options, Run
 from stlc.solution import Solution
 from stlc.solvers.auto.options import Tuning
+from stlc.solvers.auto.pool import Pool
 
 ROOT = Path(__file__).parents[2]
 
@@ -105,3 +106,10 @@ def test_a_robot_waits_for_a_door_and_does_not_slip_through_its_seam():
         stlc.parse(f"{HALL} task always[0, 30] not door minimize time_to(norm(p - [9, 1]) <= 0.2)")
     )
     assert 33 <= plan.cost <= 33.5
+
+
+def test_no_thread_borrows_the_worker_that_takes_in_outcomes():
+    pool = Pool(Run(stlc.parse(HALL).instance(), Options(threads=2)), Tuning())
+    used = []
+    list(pool.run([lambda worker: used.append(worker)] * 4, threaded=True, budget=1))
+    assert len(used) == 4 and pool.lead not in used

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from enum import IntEnum
 
 import numpy as np
 
@@ -21,20 +22,22 @@ LEAST_PAD, PAD_FACTOR = 1e-6, 1.3  # a pad grows by this many times the slip
 MISSED_DIP = 0.01  # a slip this deep, in sizes, is no matter of interpolation
 
 
+class Moves(IntEnum):
+    """Which have run out on an optimum."""
+
+    NONE, PLAIN, ALL = range(3)
+
+
 @dataclass(eq=False)
 class Incumbent:
     optimum: Optimum
-    depth: int = 0  # 0 as refined, 1 after the plain moves, 2 after all of them
+    tried: Moves = Moves.NONE
     finds: float = 1  # the evidence of the starts that led here
     followed: Followed | None = None  # its route, until retiming is done with it
 
     @property
     def cost(self) -> float:
         return self.optimum.cost
-
-    @property
-    def is_exhausted(self) -> bool:
-        return self.depth >= 2
 
 
 class Incumbents:
@@ -57,12 +60,20 @@ class Incumbents:
         optimum = outcome.optimum
         self.effort += outcome.effort
         self._run.results.rollouts += outcome.rollouts
-        met = outcome.shortfall == 0
-        is_wanted = (met or (optimal and not self.solved)) and (outcome.seed or not self.optima)
-        if outcome.path is not None and is_wanted:
-            self._offer(outcome.path, expected=met)
-        if not optimum:
-            return
+        if outcome.path is not None and not self.optima:
+            is_met = outcome.shortfall == 0
+            if is_met or (optimal and not self.solved):
+                self._offer(outcome.path, expected=is_met)
+        if optimum:
+            self._take_optimum(optimum, outcome, optimal)
+
+    def take_track(self, outcome: Outcome) -> Plan:
+        """A path that tracks a route may be a plan as it is."""
+        assert outcome.path is not None
+        self.effort += outcome.effort
+        return self._offer(outcome.path, expected=True)
+
+    def _take_optimum(self, optimum: Optimum, outcome: Outcome, optimal: bool) -> None:
         if optimum.feasible and optimal:
             self.admit(Incumbent(optimum, finds=outcome.evidence, followed=outcome.followed))
         elif optimum.feasible:
@@ -77,7 +88,8 @@ class Incumbents:
         """Add an optimum, in place of the `old` one that it came from. The best must be confirmed."""
         if not self.optima or new.cost < self.optima[0].cost:
             optimum = self._confirmed(new.optimum, self._tuning.move)
-            if optimum is None or (old in self.optima[:1] and old and optimum.cost >= old.cost):
+            replaces_best = bool(self.optima) and old is self.optima[0]
+            if optimum is None or (replaces_best and optimum.cost >= self.optima[0].cost):
                 return
             new.optimum = optimum
             self.advances += new.cost < self._least_cost - self._tuning.same_cost * abs(new.cost)
@@ -86,7 +98,8 @@ class Incumbents:
         apart = self._tuning.same_cost * max(abs(new.cost), 1e-3 * self._run.instance.scales.cost)
         for twin in self.optima:
             if abs(twin.cost - new.cost) <= apart:
-                twin.finds, twin.depth = twin.finds + new.finds, max(twin.depth, new.depth)
+                twin.finds += new.finds
+                twin.tried = max(twin.tried, new.tried)
                 twin.optimum = min(twin.optimum, new.optimum, key=lambda optimum: optimum.cost)
                 return
         self.optima = sorted([*self.optima, new], key=lambda each: each.cost)[:KEPT]

@@ -61,7 +61,8 @@ class _Climb:
                     *_shifted(self._refiner, self.optimum, self._events, moved, way * shift)
                 ):
                     pass
-            shift //= 3 if self.optimum is before else 1
+            if self.optimum is before:
+                shift //= 3
 
     def cross(self, most: int) -> None:
         """Pass the dearest round obstacles, or other agents, on the other side: they have no witness."""
@@ -82,11 +83,9 @@ class _Climb:
         if self.spent:
             return False
         choice = self._refiner.choose(path, arrivals, ban)
-        faces = (
-            _faces_on(self._refiner, self.optimum, path).tobytes(),
-            ban and ban.face is not None and repr(ban),
-        )
-        fingerprint = hash((choice.needed.tobytes(), arrivals, faces))
+        faces = _faces_on(self._refiner, self.optimum, path).tobytes()
+        banned_face = repr(ban) if ban and ban.face is not None else None
+        fingerprint = hash((choice.needed.tobytes(), arrivals, faces, banned_face))
         if fingerprint in self._tried:
             return False
         self._tried.add(fingerprint)

@@ -53,6 +53,7 @@ class Tuning:
     # The discrete planner. A roadmap grows fourfold until it joins the places.
     routing: bool = True  # whether it is used at all
     few_visits: int = 3  # up to this many, sampling soon tries every order
+    cluttered: int = 12  # visits times obstacles, past which sampling seldom finds the way
     first_tour: float = 0.01  # effort on the tour for a first plan
     longer: float = 1.3  # how much longer than the best a route may be, and still be followed
     longer_direct: float = 1.04  # the same with no inertia, where the length tells the cost
@@ -84,11 +85,23 @@ class Tuning:
     # Multistart.
     heavy: float = 0.1  # effort in a job, past which a round has half as many
     worth_a_thread: float = 5e-3  # effort in a job: a shorter one is mostly Python, and holds the lock
+    moves: float = 0.5  # their share of the effort; half of that once a route is retimed
+    allowance: float = 0.2  # of the effort so far, for one job's moves or two tours
+    shares: tuple[float, ...] = (
+        1,
+        0.3,
+        0.1,
+    )  # of effort, for a source whose best is level, near, or far behind
+    near_cost: float = 0.05  # the share of the cost that counts as near
     large: int = 6000  # faces times steps, from which the planner goes first
     same_cost: float = 2e-3  # optima whose costs differ by a smaller share are taken for one
     promising: float = 0.25  # optima within this share of the best get the plain moves
     finds: float = 4  # starts that must lead to an optimum, before it counts as the best
     idle_starts: int = 24  # with no gain, before it may stop
     least_effort: float = 0.5  # before an optimum that was found a few times counts as the best
+    unanimous: float = 0.65  # the share of all starts that lead to one optimum, where there is no other
+    scattered: float = 2.5  # times the patience, where each start ends somewhere else
+    persistence: float = 5.0  # times the patience, with no plan yet
+    most_idle_starts: int = 1000  # with no plan yet, on a mission so small that they take little effort
     patience: float = 1.5  # effort with no gain, after which it stops
     most_effort: float = 18.0  # about the longest that a user will wait

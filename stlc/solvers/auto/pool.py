@@ -97,7 +97,7 @@ class Worker:
         refiner = self.refiner.restarted()
         is_timed = objective_of(self.instance).is_timed
         seed, path = Tracker(refiner, style.slack).with_enough_time(seed, is_timed)
-        return Outcome(refiner.effort, path=path, shortfall=0.0, seed=seed)
+        return Outcome(refiner.effort, path=path, seed=seed)
 
     def follow(self, seed: Seed, style: Style, rigour: Rigour, path: np.ndarray | None = None) -> Outcome:
         """From a `path` that tracks the seed, if there is one already."""
@@ -133,7 +133,7 @@ class Pool:
     def __init__(self, run: Run, tuning: Tuning) -> None:
         self._run, self._tuning = run, tuning
         self.lead = Worker(run, tuning)  # the calling thread's own
-        self._workers = [self.lead]
+        self._workers: list[Worker] = []  # never the lead: its thread takes in outcomes while jobs run
 
     def run(self, jobs: Sequence[Job], threaded: bool, budget: float) -> Iterator[Outcome]:
         """The outcomes in order. Short jobs are not worth a thread, since their Python parts take turns."""
@@ -159,6 +159,6 @@ class Pool:
         with ThreadPoolExecutor(count) as threads:
             try:
                 yield from threads.map(perform, jobs)
-            except KeyboardInterrupt:
+            except KeyboardInterrupt, GeneratorExit:  # the second is Ctrl-C in the caller
                 run.interrupt()  # so that the other threads stop
                 raise

@@ -115,7 +115,7 @@ def disproof(run: Run) -> str | None:
     failing = [place for place, (_, needed) in enumerate(claims) if bounds[place] < needed]
     if failing and problem.integrator != "discrete" and (granted := _between_samples(instance)):
         bounds = most(granted)
-        if all(bounds[place] >= claims[place][1] for place in failing):
+        if failing[0] < len(problem.tasks) and all(bounds[place] >= claims[place][1] for place in failing):
             raise _step_error(problem, problem.tasks[failing[0]])
     given = "history" if instance.start else "start"
     for (name, needed), best in zip(claims, bounds):

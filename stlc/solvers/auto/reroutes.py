@@ -18,6 +18,7 @@ from stlc.solvers.auto.routing.planner import Planner, Request
 from stlc.solvers.auto.routing.route import Seed
 from stlc.solvers.auto.routing.tour import Variation
 
+SHARPEN_AFTER = (1, 3)  # distinct routes, after which the roadmap is made finer
 HOPELESS = 3  # requests that gave no seed at all, after which the planner is left alone
 
 
@@ -62,7 +63,7 @@ class Reroutes:
             return False
         table = self._run.instance.model.clauses
         obstacles = max(np.count_nonzero(~table.is_affine[list(body.walls)]) for body in self._bodies)
-        is_cluttered = self.visits * obstacles > self._tuning.few_obstacles or self.has_map
+        is_cluttered = self.visits * obstacles > self._tuning.cluttered or self.has_map
         return bool(self.visits > self._tuning.few_visits or is_cluttered)
 
     @property
@@ -88,22 +89,22 @@ class Reroutes:
     def draw(self, rigour: Rigour, effort: float) -> Job | None:
         """None for a route that is not worth following: one that is long, or was followed before."""
         rng, is_first = self._rng, not self._followed
-        if len(self._followed) in (1, 3) or (self._shortest == np.inf and not is_first):
+        if len(self._followed) in SHARPEN_AFTER or (self._shortest == np.inf and not is_first):
             self.planner.sharpen()
         request = Request(self._key(), effort, Variation(pace=self._pace), coordinated=self._is_direct)
         style = Style(effort=4 * effort)
         if not is_first:
             request = self._varied(request)
             style = replace(style, slack=log_uniform(rng, 0.2, 5), hardening=log_uniform(rng, 1.4, 1.8))
-        is_throng = self._is_direct and len(self._bodies) > self._tuning.largest_crowd
-        if is_throng:  # refinement is too slow to sort out so many, so the timetable gets the effort
+        needs_timetable = self._is_direct and len(self._bodies) > self._tuning.largest_crowd
+        if needs_timetable:  # refinement is too slow to sort out so many, so the timetable gets the effort
             request = replace(
                 request, effort=self._tuning.most_effort / 8, terrain=Terrain(), coordinated=True
             )
         seed = self._seed(request)
-        if seed is None or not self._is_worthwhile(seed):
+        if seed is None or not self._is_worthwhile(seed, self._record(seed)):
             return None
-        if is_throng and seed.is_coordinated and not self.planner.objective.has_running_cost:
+        if needs_timetable and seed.is_coordinated and not self.planner.objective.has_running_cost:
             return partial(Worker.track, seed=seed, style=style)
         return partial(Worker.follow, seed=seed, style=style, rigour=rigour)
 
@@ -138,10 +139,15 @@ class Reroutes:
             return float(lengths.max())
         return float(np.linalg.norm(lengths, objective.power))
 
-    def _is_worthwhile(self, seed: Seed) -> bool:
+    def _record(self, seed: Seed) -> int:
+        """Returns how often it has been drawn."""
         signature = _signature(seed)
+        self._followed[signature] = self._followed.get(signature, 0) + 1
+        return self._followed[signature]
+
+    def _is_worthwhile(self, seed: Seed, count: int) -> bool:
+        """A route may end in another optimum each time if its bodies have inertia, or sort themselves out."""
         is_crowd = bool(self._bodies.pairs) and not seed.is_coordinated
-        count = self._followed[signature] = self._followed.get(signature, 0) + 1
         if self._shortest == np.inf:
             return True
         is_plain = self._is_direct and not self._bodies.pairs

@@ -57,9 +57,7 @@ class Restarts:
             attempt = replace(
                 attempt, around=self._run.instance.path_of(best.trace), knots=knots, spread=spread
             )
-            evidence = (
-                0.1  # coming back to the best plan from near it says little about better ones elsewhere
-            )
+            evidence = 0.1  # coming back from near the best says little about better plans elsewhere
         elif rng.random() < 0.15:  # hardly a search: refinement from rest often takes the straightest route
             attempt = replace(attempt, spread=0.03, generations=1)
         if best and solved:

@@ -1,7 +1,7 @@
 """When more work is unlikely to give a better plan. It depends on counted effort, and never on the clock."""
 
 from stlc.planning.run import Run
-from stlc.solvers.auto.incumbents import Incumbents
+from stlc.solvers.auto.incumbents import Incumbents, Moves
 from stlc.solvers.auto.options import Tuning
 
 
@@ -24,19 +24,19 @@ class Patience:
         if found.effort > tuning.most_effort:
             return True
         if is_open:
-            is_long = idle > 5 * tuning.patience and idle_starts >= 2 * tuning.idle_starts
-            return is_long or (idle > tuning.patience and idle_starts >= 40 * tuning.idle_starts)
+            is_long = idle > tuning.persistence * tuning.patience and idle_starts >= 2 * tuning.idle_starts
+            return is_long or (idle > tuning.patience and idle_starts >= tuning.most_idle_starts)
         if not found.optima:  # there is a proof, or a plan that cannot be refined
-            is_tried = idle_starts >= 8 or idle > 2 * tuning.patience
+            is_tried = idle_starts >= tuning.idle_starts / 3 or idle > 2 * tuning.patience
             return is_tried and (bool(run.results.proof) or idle > tuning.least_effort)
-        return self._is_confirmed(idle, idle_starts, starts) or self._is_stale(idle, idle_starts)
+        return self._is_found_repeatedly(idle, idle_starts, starts) or self._is_stale(idle, idle_starts)
 
-    def _is_confirmed(self, idle: float, idle_starts: int, starts: int) -> bool:
+    def _is_found_repeatedly(self, idle: float, idle_starts: int, starts: int) -> bool:
         """Whether no move improves the best optimum, and other starts keep leading to it."""
         best, tuning = self._found.optima[0], self._tuning
-        if not best.is_exhausted:
+        if best.tried < Moves.ALL:
             return False
-        if best.finds >= max(0.65 * starts, tuning.idle_starts):
+        if best.finds >= max(tuning.unanimous * starts, tuning.idle_starts):
             return True
         is_well_tried = idle_starts >= tuning.idle_starts or idle > tuning.patience / 2
         return best.finds >= tuning.finds and is_well_tried and self._found.effort > tuning.least_effort
@@ -44,8 +44,8 @@ class Patience:
     def _is_stale(self, idle: float, idle_starts: int) -> bool:
         found, tuning = self._found, self._tuning
         if found.optima[0].finds < 2 and len(found.optima) > tuning.finds:
-            idle /= 2.5  # each start ends somewhere else, so there may well be a better place
+            idle /= tuning.scattered  # each start ends somewhere else, so there may well be a better place
         if idle > max(2 * tuning.patience, found.effort / 2):
             return True
-        is_well_tried = idle_starts >= tuning.idle_starts and found.optima[0].depth > 0
+        is_well_tried = idle_starts >= tuning.idle_starts and found.optima[0].tried > Moves.NONE
         return is_well_tried and idle > max(tuning.patience, found.effort / 3)

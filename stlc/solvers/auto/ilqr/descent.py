@@ -111,6 +111,7 @@ class Descent:
 
     def forget_prices(self) -> None:
         self._prices.fill(0)
+        self.newton.model.costates.fill(0)
 
     def evaluate(self, problem: Subproblem, path: np.ndarray) -> Point:
         active = problem.active

@@ -183,10 +183,11 @@ class _Rounds:
             bound = cost - 2 * outcome.expected - _dot(multipliers, self.point.rooms)  # the Lagrangian's
             if self._is_cut_off(bound, turn):
                 break
-            violation = self._update_duals(outcome, multipliers)
+            is_violated = self._update_duals(outcome, multipliers) > FEASIBLE
             self._resize(cost)
-            holding = schedule.hold and violation > FEASIBLE and not (watch.count > 1 and start.near is None)
-            violation = self._relist(choose=not holding and start.steps is None)
+            is_stuck = watch.count > 1 and start.near is None
+            keeps_witnesses = start.steps is not None or (schedule.hold and is_violated and not is_stuck)
+            violation = self._relist(choose=not keeps_witnesses)
 
             feasible = violation <= FEASIBLE
             if not best or best.violation > max(violation, FEASIBLE) or (feasible and cost < best_cost):
