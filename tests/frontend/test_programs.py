@@ -32,7 +32,8 @@ def label(path):
 
 @pytest.mark.parametrize("path", SOUND, ids=label)
 def test_a_sound_program_has_no_diagnostic(path):
-    assert [str(found) for found in diagnostics(path.read_text("utf-8"))] == []
+    source = Source(path.read_text("utf-8"), path.name, folder=str(path.parent))
+    assert [str(found) for found in lint(analyse(source))] == []
 
 
 @pytest.mark.parametrize("path", FAULTY, ids=label)
