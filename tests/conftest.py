@@ -1,6 +1,7 @@
 """What all tests share. They leave the checkout as they found it, and open no windows."""
 
 import os
+import signal
 import subprocess
 import sysconfig
 
@@ -12,6 +13,7 @@ os.environ["MPLBACKEND"] = "Agg"
 os.environ["STLC_TRACEBACK"] = "1"
 os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", str(cache_folder() / "hypothesis"))
 os.environ["PATH"] = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores Ctrl-C
 
 
 @pytest.fixture(autouse=True)

@@ -119,3 +119,14 @@ def test_two_robots_pass_in_a_corridor_by_its_one_bay():
     assert np.array([seed.tracks[0][-1], seed.tracks[1][-1]]) == pytest.approx(
         np.array([[8, 0], [0, 0]]), abs=0.1
     )
+
+
+def test_a_drop_does_not_wait_for_a_later_window_when_its_pick_up_cannot():
+    """The stop at 2 is on the way from 1 to 3, but opens too late."""
+    seed = planner(
+        POINT
+        + """let at(x) = norm(p - [x, 0]) <= 0.1
+        task eventually[0, 3] (at(1) and eventually[0, 6] at(3))
+        task eventually[40, 50] at(2)"""
+    ).seed(Request(effort=0.01))
+    assert ends(seed)[:, 0] == pytest.approx([1, 3, 2], abs=0.11)

@@ -118,8 +118,10 @@ def _drive(routing: Routing, routes: Routes, body: int, at: int, extra: int) -> 
                 arrival = max(arrival, routes.times[parent] + visits[visit, LEAST_LAG])
             elif passed[parent, 0] >= 0:
                 arrival = max(arrival, passed[parent, 0] + visits[visit, LEAST_LAG])
-                # Any waiting since the parent could have been done before it.
-                lag = time + leg - passed[parent, 0] - (waited - passed[parent, 1])
+                # Waiting since the parent could have been done before it, as far as its deadline allows.
+                slack = max(visits[parent, LATEST] - passed[parent, 0], 0.0)
+                lag = arrival - passed[parent, 0]
+                lag -= min(waited + arrival - time - leg - passed[parent, 1], slack)
                 late += max(lag - visits[visit, MOST_LAG], 0.0)
             else:
                 late += routing.horizon
