@@ -60,17 +60,18 @@ def test_a_patrol_under_noise_keeps_its_period_and_its_memory():
     text = (
         LINE + "noise x = 0.05 task always eventually[0, 5] x >= 0.6 task always eventually[0, 5] x <= -0.6"
     )
-    controller, blocks = stlc.parse(text + EFFORT).controller(), np.zeros(2)
+    controller, blocks = stlc.parse(text + EFFORT).controller(), np.zeros(3)
 
-    x, shakes = np.zeros(501), np.random.default_rng(0).normal(0, 0.05 * 0.2**0.5, 500)
-    for k in range(500):
-        if k in (150, 499):
+    x, shakes = np.zeros(851), np.random.default_rng(0).normal(0, 0.05 * 0.2**0.5, 850)
+    for k in range(850):
+        if k in (149, 499, 849):
             gc.collect()
-            blocks[int(k > 150)] = sys.getallocatedblocks()
+            blocks[k // 350] = sys.getallocatedblocks()
         x[k + 1] = x[k] + 0.2 * controller.step([x[k]])[0] + shakes[k]
-    log = {"t": 0.2 * np.arange(501), "x": x, "u": 0 * x}
-    assert stlc.parse(text.replace("always", "always[0, 94]")).check(log).verdict == "satisfied"
-    assert blocks[1] - blocks[0] < 300  # less than one a step. NumPy's own pools vary by some dozens.
+    log = {"t": 0.2 * np.arange(851), "x": x, "u": 0 * x}
+    assert stlc.parse(text.replace("always", "always[0, 164]")).check(log).verdict == "satisfied"
+    # A leak grows in both stretches. The rest of the process may take some blocks in one.
+    assert np.diff(blocks).min() < 300  # less than one a step
 
 
 def test_a_late_obstacle_is_avoided_and_a_goal_that_is_met_stays_met():
