@@ -57,6 +57,12 @@ class Worker:
     def can_refine(self) -> bool:
         return self.instance.model.requirements.is_smooth
 
+    def prepared(self) -> Worker:
+        """Make what the threads share before they start: two that compiled the same kernels would clash."""
+        if self.can_refine and self.refiner.lister.culls:
+            _ = self.instance.model.clauses.bounding_leaves
+        return self
+
     def within(self, job: Job, budget: float) -> Outcome:
         """Run a job, and cut its refinements short once they have taken an effort."""
         if not self.can_refine:
@@ -143,7 +149,7 @@ class Pool:
         if count <= 1:
             yield from (job(self.lead) for job in jobs if not run.over)
             return
-        self._workers += [Worker(run, self._tuning) for _ in range(count - len(self._workers))]
+        self._workers += [Worker(run, self._tuning).prepared() for _ in range(count - len(self._workers))]
         idle: SimpleQueue[Worker] = SimpleQueue()
         for worker in self._workers[:count]:
             idle.put(worker)
